@@ -1,0 +1,75 @@
+"""JSON whose numbers keep their digits: fractions are `Decimal`, integers have any size."""
+
+import math
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import msgspec
+
+from tcc.protocol import MAX_NESTING
+
+_decoder = msgspec.json.Decoder(float_hook=Decimal)
+_encoder = msgspec.json.Encoder(decimal_format="number")
+_sorting_encoder = msgspec.json.Encoder(decimal_format="number", order="sorted")
+_TOO_DEEP = f"JSON is nested more than {MAX_NESTING} levels deep"
+
+
+class JSONError(ValueError):
+    """The text is not JSON within our limits, or the value cannot be written as JSON."""
+
+
+def loads(text: bytes | msgspec.Raw) -> Any:
+    try:
+        value = _decoder.decode(text)
+    except RecursionError:
+        raise JSONError(_TOO_DEEP) from None
+    except InvalidOperation:
+        raise JSONError("a number's exponent is out of range") from None
+    except ValueError as error:
+        raise JSONError(str(error)) from None
+    data = bytes(text)
+    if data.count(b"[") + data.count(b"{") > MAX_NESTING and _is_too_deep(value):
+        raise JSONError(_TOO_DEEP)
+    return value
+
+
+def dumps(value: Any) -> bytes:
+    """`msgspec.Raw` values are written untouched."""
+    try:
+        text = _encoder.encode(value)
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
+        raise JSONError(str(error)) from None
+    if b"null" in text:  # msgspec writes NaN and infinity as null, which would change an amount silently.
+        _refuse_non_finite(value)
+    return text
+
+
+def canonical(value: Any) -> bytes:
+    """One spelling for a value from `loads`, whatever its key order and white space were."""
+    return _sorting_encoder.encode(value)
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if type(parent) is dict else parent)
+            if type(item) is dict or type(item) is list
+        ]
+    return bool(level)
+
+
+def _refuse_non_finite(value: Any) -> None:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, float) and not math.isfinite(item):
+            raise JSONError(f"{item} is not a JSON number")
+        if isinstance(item, dict):
+            pending.extend(item.values())
+        elif isinstance(item, list | tuple | set | frozenset):
+            pending.extend(item)
+        elif hasattr(item, "__dataclass_fields__"):
+            pending.extend(getattr(item, name) for name in item.__dataclass_fields__)
