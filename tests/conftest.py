@@ -1,0 +1,7 @@
+import importlib.util
+
+pytest_plugins = [
+    name
+    for name in ("tests.support.databases", "tests.support.processes", "tests.support.broker")
+    if importlib.util.find_spec(name)
+]

@@ -1,0 +1,18 @@
+"""Programs that some tests need."""
+
+import glob
+import os
+import shutil
+
+import pytest
+
+_OFF_PATH = ["/usr/sbin", "/usr/lib/rabbitmq/bin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+
+
+def need(program, package):
+    """The program's path. Without it the test is skipped, or fails in CI."""
+    path = shutil.which(program, path=os.pathsep.join([*_OFF_PATH, os.environ["PATH"]]))
+    if path is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"{program} is not installed (Debian package: {package})")
+    return path
