@@ -1,0 +1,94 @@
+"""What can happen to a transaction. Applying an event twice does no harm: after a lost commit, the engine will."""
+
+from msgspec import Raw, Struct
+
+from coordinator.modes.record import ABSENT, Plan
+from tcc.protocol import Outcome
+
+
+class Reply(Struct):
+    """A call's answer, or the lack of one."""
+
+    outcome: Outcome
+    status: int | None = None
+    result: Raw = ABSENT
+    message: str = ""  # Cleaned and capped. With no status, it starts with the kind of failure and a colon.
+    code: str | None = None
+    retry_after: float | None = None
+    children: tuple[str, ...] = ()
+    sent: bool = True  # False when the participant certainly never saw the call.
+    hopeless: bool = False  # Waiting will not help: a person has to look.
+    duration: float = 0.0
+
+
+class Replied(Struct):
+    branch: str
+    operation: str
+    attempt: int | None  # None answers whichever attempt is the latest.
+    reply: Reply
+
+
+class Lost(Struct):
+    """The coordinator that had this call in flight is gone."""
+
+    branch: str
+    attempt: int
+
+
+class Deferred(Struct):
+    """The call was not sent, through no fault of the participant."""
+
+    branch: str
+    attempt: int
+    delay: float
+
+
+class Queued(Struct):
+    """A broker has the call. Its reply may reach any coordinator."""
+
+    branch: str
+    attempt: int
+
+
+class Woken(Struct):
+    """What the transaction waited for may be there now: a host is back, or a lock is free."""
+
+
+class AddBranch(Struct):
+    plan: Plan
+    run: str | None = None
+    tried: bool = False  # The caller makes the try itself.
+
+
+class Commit(Struct):
+    pass
+
+
+class Abort(Struct):
+    message: str = "aborted by request"
+
+
+class Complete(Struct):
+    branch: str
+    reply: Reply
+
+
+class Repair(Struct):
+    branch: str
+    url: str | None = None
+    operations: dict[str, str] = {}
+    headers: dict[str, str] = {}
+
+
+class RetryNow(Struct):
+    repairs: list[Repair] = []
+    input: Raw = ABSENT  # Replacement input, for a mode that takes it.
+
+
+class Resolve(Struct):
+    branch: str
+    note: str
+
+
+Command = AddBranch | Commit | Abort | Complete | RetryNow | Resolve
+Event = Replied | Lost | Deferred | Queued | Woken | Command

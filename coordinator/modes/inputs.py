@@ -1,0 +1,118 @@
+"""A saga step's `inputs`: JMESPath over the results of earlier steps, with exact numbers."""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import jmespath
+import msgspec
+from jmespath import functions
+from jmespath.exceptions import JMESPathError
+from jmespath.parser import ParsedResult
+
+from coordinator.modes.record import Branch, Plan
+from tcc import exact_json
+from tcc.protocol import MAX_REQUEST_BYTES
+
+MAX_EXPRESSION_LENGTH = 1000
+
+# Nodes that evaluate only their first child against the root, and the others against what that gave.
+_CHAINS = {
+    *("subexpression", "index_expression", "pipe", "flatten"),
+    *("projection", "value_projection", "filter_projection"),
+}
+
+
+class InputError(Exception):
+    pass
+
+
+class _ExactFunctions(functions.Functions):
+    """JMESPath's functions, taught that a Decimal is a number."""
+
+    def _get_allowed_pytypes(self, types: list[str]) -> tuple[list[str], list[list[str]]]:
+        allowed, allowed_items = super()._get_allowed_pytypes(types)  # type: ignore[misc]
+        return _with_decimal(allowed), [_with_decimal(names) for names in allowed_items]
+
+    def _convert_to_jmespath_type(self, pyobject: str) -> str:
+        return "number" if pyobject == "Decimal" else functions.TYPES_MAP.get(pyobject, "unknown")
+
+    @functions.signature({"types": []})
+    def _func_to_string(self, arg: Any) -> str:
+        return arg if isinstance(arg, str) else exact_json.dumps(arg).decode()
+
+    @functions.signature({"types": []})
+    def _func_to_number(self, arg: Any) -> int | Decimal | None:
+        try:
+            value = exact_json.loads(arg.encode()) if isinstance(arg, str) else arg
+        except exact_json.JSONError:
+            return None
+        return value if type(value) in (int, Decimal) else None
+
+
+def _with_decimal(names: list[str]) -> list[str]:
+    return [*names, "Decimal"] if "float" in names else names
+
+
+_OPTIONS = jmespath.Options(custom_functions=_ExactFunctions())
+
+
+@lru_cache(maxsize=4096)
+def _compile(expression: str) -> tuple[ParsedResult, frozenset[str]]:
+    if len(expression) > MAX_EXPRESSION_LENGTH:
+        raise InputError(f"an expression has at most {MAX_EXPRESSION_LENGTH} characters")
+    try:
+        compiled = jmespath.compile(expression)
+        tree = _checked(dict(compiled.parsed))
+        return ParsedResult(expression, tree), frozenset(_root_names(tree))
+    except (JMESPathError, RecursionError) as error:
+        raise InputError(f"{expression!r} is not valid JMESPath: {str(error).splitlines()[0].rstrip(':')}") from None
+
+
+def _checked(node: Any) -> Any:
+    """A copy of the tree with exact literals. Unknown functions, which jmespath finds only when it runs, are refused."""
+    if not isinstance(node, dict):
+        return node
+    if node["type"] == "function_expression" and node["value"] not in _ExactFunctions.FUNCTION_TABLE:
+        raise InputError(f"JMESPath has no function {node['value']}()")
+    if node["type"] == "literal":
+        try:
+            return node | {"value": exact_json.loads(exact_json.dumps(node["value"]))}
+        except exact_json.JSONError as error:
+            raise InputError(str(error)) from None
+    return node | {"children": [_checked(child) for child in node["children"]]}
+
+
+def _root_names(node: Any) -> Iterator[str]:
+    if node["type"] == "field":
+        yield node["value"]
+    elif node["type"] in ("current", "identity"):
+        raise InputError("an expression must start from the name of a step")
+    elif node["type"] != "expref":
+        for child in node["children"][:1] if node["type"] in _CHAINS else node["children"]:
+            if isinstance(child, dict):
+                yield from _root_names(child)
+
+
+def steps_named(expression: str) -> frozenset[str]:
+    """The steps whose results the expression reads. Raises `InputError` if it is malformed."""
+    return _compile(expression)[1]
+
+
+def body_for(plan: Plan, branches: Mapping[str, Branch]) -> msgspec.Raw:
+    fields: dict[str, Any] = msgspec.json.decode(plan.payload, type=dict[str, msgspec.Raw])
+    results: dict[str, Any] = {}
+    for field, expression in plan.inputs.items():
+        compiled, names = _compile(expression)
+        for name in names - results.keys():
+            result = branches[name].progress.result
+            results[name] = exact_json.loads(result) if result else None
+        try:
+            fields[field] = msgspec.Raw(exact_json.dumps(compiled.search(results, _OPTIONS)))
+        except (ValueError, TypeError, ArithmeticError) as error:
+            raise InputError(f"input {field!r} could not be evaluated: {str(error)[:200]}") from None
+    body = exact_json.dumps(fields)
+    if len(body) > MAX_REQUEST_BYTES:
+        raise InputError(f"with its inputs the body exceeds {MAX_REQUEST_BYTES} bytes")
+    return msgspec.Raw(body)

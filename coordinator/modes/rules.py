@@ -1,0 +1,356 @@
+"""What every mode shares: replies, retries, the decision, the abort and the end.
+
+Rules change the transaction they were given in place, since a copy per event would cost more with every branch. They do
+no I/O and read no clock. The engine stores the change before it sends a call or tells anyone, and drops the object
+when the write fails. Whatever a subclass keeps beside the transaction must be derived from it.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from coordinator.modes import addresses, retry
+from coordinator.modes.calls import Call, Calls
+from coordinator.modes.events import Deferred, Lost, Queued, Replied, Reply
+from coordinator.modes.record import (
+    FINISHED,
+    LOCK,
+    LOCKS_BRANCH,
+    NOTIFY,
+    NOTIFY_BRANCH,
+    Branch,
+    BranchState,
+    Plan,
+    Progress,
+    Reason,
+    Retry,
+    State,
+    Transaction,
+)
+from coordinator.modes.unwinding import Unwinding
+from tcc.errors import RequestError
+from tcc.protocol import ACTION, CANCEL, COMPENSATE, CONFIRM, TRY, Outcome
+
+LOCKS_URL = "locks:"
+
+# operation: (state while it is under way, state once it is done)
+STATES = {
+    TRY: (BranchState.TRYING, BranchState.TRIED),
+    CONFIRM: (BranchState.CONFIRMING, BranchState.CONFIRMED),
+    CANCEL: (BranchState.CANCELLING, BranchState.CANCELLED),
+    ACTION: (BranchState.RUNNING, BranchState.DONE),
+    COMPENSATE: (BranchState.COMPENSATING, BranchState.COMPENSATED),
+    NOTIFY: (BranchState.RUNNING, BranchState.DONE),
+    LOCK: (BranchState.WAITING, BranchState.DONE),
+}
+
+_LOST = Reply(Outcome.UNKNOWN, message="no reply: the coordinator that sent the call stopped", retry_after=0)
+_NO_QUEUE_REPLY = Reply(Outcome.UNKNOWN, message="timeout: no reply came from the queue")
+
+
+class Rules(ABC):
+    forward: ClassVar[str]  # The first-phase operation.
+    backward: ClassVar[str]  # The operation that undoes it.
+
+    def __init__(self, transaction: Transaction) -> None:
+        self.transaction = transaction
+        self.calls = Calls(transaction)
+        self.now = transaction.created_at
+        self.replanned: list[str] = []  # Branches whose plan is not stored yet.
+        self.head_changed = False  # Something besides the branches is not stored yet.
+        is_undoing = transaction.state is State.ABORTING or (transaction.undo_of and transaction.state not in FINISHED)
+        self._unwinding = Unwinding(transaction.user_branches()) if is_undoing else None
+
+    # What a mode defines.
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Starts what can start, and decides or finishes if it is time. Called while running or committing."""
+
+    @abstractmethod
+    def succeeded(self, branch: Branch, reply: Reply) -> None:
+        """A try or action is done, and the transaction is not aborting."""
+
+    def failed(self, branch: Branch, reason: Reason) -> None:
+        """A try or action was refused or given up, and the transaction is undecided."""
+        self.abort(reason)
+
+    def gives_up(self, branch: Branch, reply: Reply) -> bool:
+        """Whether this reply, which is not `done`, ends a try or action of an undecided transaction."""
+        if reply.outcome is Outcome.REFUSED:
+            return True
+        return reply.outcome is Outcome.UNKNOWN and branch.progress.failures >= self.policy(branch).attempts
+
+    def retry_delay(self, branch: Branch, reply: Reply) -> float:
+        policy, progress = self.policy(branch), branch.progress
+        if reply is _LOST:
+            return 0.0
+        if reply.outcome is Outcome.PENDING and progress.operation in (self.forward, LOCK):
+            return retry.poll_delay(policy, reply.retry_after, self.now - (progress.started_at or self.now))
+        asked = min(reply.retry_after or 0.0, retry.LONGEST_POLL_SECONDS)
+        return max(asked, retry.backoff(policy, progress.failures, self.transaction.run + branch.name))
+
+    def deadline(self) -> float | None:
+        """When `expire` is due, while the transaction is undecided."""
+        return self.transaction.deadline
+
+    def expire(self) -> None:
+        seconds = round((self.transaction.deadline or 0) - self.transaction.created_at, 3)
+        late = next((branch.name for branch in self.calls.under_way() if branch.name[0] != "@"), None)
+        self.abort(Reason(late, "timeout", f"not decided within {seconds:g} s"))
+
+    def check_abortable(self) -> None:  # noqa: B027
+        """Raises `RequestError` if an undecided transaction cannot be aborted on request just now."""
+
+    def add_branch(self, plan: Plan, tried: bool) -> None:
+        raise RequestError(409, "wrong_mode", f"a {self.transaction.mode} transaction takes no further branches")
+
+    def retry_now(self, replacement_input: bytes) -> None:
+        if replacement_input:
+            raise RequestError(400, "invalid", "only a state machine takes replacement input", "input")
+        self.calls.hurry(self.now)
+
+    def undo_plan(self, branch: Branch) -> Plan:
+        """The plan by which a linked transaction compensates this branch after the commit."""
+        return branch.plan
+
+    def describe(self, detailed: bool) -> dict[str, object]:
+        """The mode's own additions to the transaction's view."""
+        return {}
+
+    # What the engine calls, besides `commands.apply`.
+
+    def plan_calls(self, now: float, node: str) -> list[Call]:
+        """Brings the transaction up to date, and marks the calls that are due as in flight at the node."""
+        self.now = now
+        transaction, calls = self.transaction, self.calls
+        for branch in calls.due(now):
+            if branch.progress.queued:
+                self.replied(Replied(branch.name, branch.progress.operation or "", None, _NO_QUEUE_REPLY))
+        if transaction.state is State.RUNNING and (deadline := self.deadline()) is not None and deadline <= now:
+            self.expire()
+        if (transaction.state is State.RUNNING or transaction.state is State.COMMITTING) and self._holds_locks():
+            self.advance()
+        if transaction.state is State.ABORTING:
+            self.unwind()
+        transaction.stuck = bool(calls.stuck)
+        return [calls.launch(branch, now, node) for branch in calls.due(now)]
+
+    def wake_at(self) -> float | None:
+        due_at = self.calls.next_due_at()
+        deadline = self.deadline() if self.transaction.state is State.RUNNING else None
+        return min(due_at, deadline) if due_at and deadline else due_at or deadline
+
+    @property
+    def settled(self) -> bool:
+        """Nothing will ever be sent for this transaction again."""
+        return self.transaction.state in FINISHED and self.calls.idle
+
+    def replied(self, event: Replied) -> None:
+        branch = self.transaction.branches.get(event.branch)
+        if branch is None:
+            return
+        progress, reply = branch.progress, event.reply
+        self.calls.remember(branch, event.operation, event.attempt or progress.attempts, reply, self.now)
+        if progress.operation != event.operation:
+            return
+        if reply.outcome is Outcome.DONE:
+            self.done(branch, reply)
+        elif event.attempt is None or (event.attempt == progress.attempts and (progress.sender or progress.queued)):
+            self._not_done(branch, reply)
+
+    def not_replied(self, event: Lost | Deferred | Queued) -> None:
+        branch = self.calls.flying.get(event.branch)
+        if branch is None or branch.progress.attempts != event.attempt:
+            return
+        if isinstance(event, Lost):
+            self.replied(Replied(event.branch, branch.progress.operation or "", event.attempt, _LOST))
+        elif isinstance(event, Queued):
+            self.calls.wait(branch, self.now + (branch.plan.call_timeout or self.transaction.call_timeout))
+            branch.progress.queued = True
+        elif self.is_overtaken(branch):
+            self.give_up(branch, Outcome.UNKNOWN)
+        else:
+            self.calls.wait(branch, self.now + event.delay)
+
+    # What a mode calls.
+
+    def policy(self, branch: Branch) -> Retry:
+        return branch.plan.retry or self.transaction.retry
+
+    def add(self, plan: Plan) -> Branch:
+        branch = self.transaction.branches[plan.name] = Branch(plan, Progress())
+        self.replanned.append(plan.name)
+        self.calls.changed.add(plan.name)
+        return branch
+
+    def begin(self, branch: Branch, operation: str) -> None:
+        self.calls.begin(branch, operation, STATES[operation][0], max(self.now, branch.plan.not_before or 0))
+
+    def commit(self) -> None:
+        self._decide(State.COMMITTING)
+
+    def abort(self, reason: Reason) -> None:
+        self._decide(State.ABORTING)
+        self.transaction.reason = reason
+        for branch in self.calls.under_way():
+            progress = branch.progress
+            if progress.started_at is None or progress.operation == LOCK:
+                self.calls.end(branch, BranchState.WAITING)
+            elif not (progress.sender and self._must_hear_reply(branch.plan)):
+                progress.unanswered = progress.unanswered or bool(progress.sender) or progress.queued
+                self.give_up(branch, Outcome.UNKNOWN)
+        self._unwinding = Unwinding(self.transaction.user_branches())
+
+    def finish(self) -> None:
+        transaction = self.transaction
+        transaction.state = State.ABORTED if transaction.state is State.ABORTING else State.COMMITTED
+        transaction.finished_at = self.now
+        self.head_changed = True
+        self._unwinding = None
+        if transaction.notify:
+            self.begin(self.add(addresses.single_call(NOTIFY_BRANCH, NOTIFY, transaction.notify)), NOTIFY)
+
+    def done(self, branch: Branch, reply: Reply, state: BranchState | None = None) -> None:
+        """Ends the operation under way as a success."""
+        progress = branch.progress
+        operation = progress.operation or ""
+        progress.last_error = progress.error_code = None
+        self.calls.end(branch, state or STATES[operation][1])
+        if operation == self.forward:
+            progress.outcome = Outcome.DONE
+            progress.result = reply.result
+        if self._unwinding is None:
+            if operation == self.forward:
+                self.succeeded(branch, reply)
+        elif operation == self.forward and state is None:
+            self._unwinding.reconsider(branch)
+        elif operation != LOCK:
+            self._unwinding.close(branch)
+
+    def give_up(self, branch: Branch, outcome: Outcome) -> None:
+        """Ends a try or action as refused or unknown."""
+        branch.progress.outcome = outcome
+        self.calls.end(branch, BranchState.REFUSED if outcome is Outcome.REFUSED else BranchState.UNKNOWN)
+        if self._unwinding is not None:
+            self._unwinding.reconsider(branch)
+
+    def refused(self, branch: Branch, reply: Reply) -> None:
+        """Ends a try or action on a refusal, whatever the mode would do with one that came as a reply."""
+        self.give_up(branch, Outcome.REFUSED)
+        if self.transaction.state is State.RUNNING:
+            self.failed(branch, Reason(branch.name, reply.code or "refused", reply.message or "refused"))
+
+    def undo(self, branch: Branch) -> bool:
+        """Begins to undo a branch whose dependants are undone. False if that takes no call."""
+        plan, progress = branch.plan, branch.progress
+        if progress.started_at is None:
+            return False
+        if not addresses.has_call(plan, self.backward):
+            if progress.unanswered and progress.outcome is not Outcome.DONE:
+                progress.state = BranchState.UNKNOWN
+            return False
+        needs_result = addresses.needs_result(plan.operations.get(self.backward))
+        if progress.outcome is not Outcome.DONE and (needs_result or addresses.is_foreign(plan, self.forward)):
+            if not progress.unanswered:
+                return False
+            if needs_result and plan.idempotent:
+                self.calls.begin(branch, self.forward, STATES[self.backward][0], self.now)
+                return True
+        self.calls.begin(branch, self.backward, STATES[self.backward][0], self.now)
+        return True
+
+    def unwind(self) -> None:
+        """Undoes what can be undone by now, and finishes when nothing is left."""
+        unwinding = self._unwinding
+        while unwinding is not None and (branch := unwinding.next_free()) is not None:
+            if not self.undo(branch):
+                unwinding.close(branch)
+                self.calls.changed.add(branch.name)
+        if unwinding is not None and unwinding.complete:
+            self.finish()
+
+    def cannot_repeat(self, branch: Branch) -> bool:
+        """A second send to an API with no barrier and no idempotency key could take effect a second time."""
+        plan = branch.plan
+        return branch.progress.unanswered and not plan.idempotent and addresses.is_foreign(plan, self.forward)
+
+    def hold_for_operator(self, branch: Branch) -> None:
+        """Leaves a try or action that can be neither sent nor abandoned stuck, until it is completed or resolved."""
+        self.calls.begin(branch, self.forward, STATES[self.forward][0], None)
+        self.calls.mark_stuck(branch)
+        self.transaction.delayed = self.transaction.state is not State.RUNNING
+
+    # The rest.
+
+    def _decide(self, state: State) -> None:
+        transaction = self.transaction
+        if transaction.state is not State.RUNNING:
+            raise RuntimeError(f"transaction {transaction.id} is already {transaction.state}")
+        transaction.state = state
+        transaction.decided_at = self.now
+        transaction.held_reason = None
+        self.head_changed = True
+
+    def _holds_locks(self) -> bool:
+        if not self.transaction.locks:
+            return True
+        branch = self.transaction.branches.get(LOCKS_BRANCH)
+        if branch is None:
+            branch = self.add(addresses.single_call(LOCKS_BRANCH, LOCK, LOCKS_URL))
+            self.begin(branch, LOCK)
+        return branch.progress.state is BranchState.DONE
+
+    def _must_hear_reply(self, plan: Plan) -> bool:
+        """Whether undoing has to wait for a call in flight. Only behind a barrier may it overtake."""
+        return (
+            not addresses.has_call(plan, self.backward)
+            or addresses.is_foreign(plan, self.forward)
+            or addresses.needs_result(plan.operations.get(self.backward))
+            or addresses.url_of(plan, self.forward).startswith("local:")
+        )
+
+    def is_overtaken(self, branch: Branch) -> bool:
+        """The abort was waiting only to hear this call's reply."""
+        return self._unwinding is not None and branch.progress.state is STATES[self.forward][0]
+
+    def _not_done(self, branch: Branch, reply: Reply) -> None:
+        transaction, progress = self.transaction, branch.progress
+        is_forward = progress.operation == self.forward
+        is_patient = reply.outcome is Outcome.PENDING and (progress.operation == LOCK or is_forward)
+        progress.last_error = _error_text(reply)
+        progress.error_code = reply.code
+        if not is_patient:
+            progress.failures += 1
+        if is_forward and reply.sent and reply.outcome is not Outcome.REFUSED:
+            progress.unanswered = True
+        if self.is_overtaken(branch):
+            self.give_up(branch, Outcome.REFUSED if reply.outcome is Outcome.REFUSED else Outcome.UNKNOWN)
+        elif is_forward and transaction.state is State.RUNNING and self._ends_forward(branch, reply):
+            if reply.outcome is Outcome.REFUSED:
+                self.refused(branch, reply)
+            else:
+                self.give_up(branch, Outcome.UNKNOWN)
+                self.failed(branch, Reason(branch.name, "unanswered", progress.last_error))
+        else:
+            self._retry_later(branch, reply)
+
+    def _ends_forward(self, branch: Branch, reply: Reply) -> bool:
+        return self.gives_up(branch, reply) or (self.cannot_repeat(branch) and not branch.plan.pivot)
+
+    def _retry_later(self, branch: Branch, reply: Reply) -> None:
+        is_decided = self.transaction.state is not State.RUNNING
+        if is_decided and branch.progress.operation != LOCK:
+            self.transaction.delayed = True
+        if branch.progress.operation == self.forward and self.cannot_repeat(branch):
+            self.hold_for_operator(branch)
+            return
+        self.calls.wait(branch, self.now + self.retry_delay(branch, reply))
+        is_hopeless = reply.hopeless or reply.outcome is Outcome.REFUSED or reply.status in (404, 405)
+        if (is_decided and is_hopeless) or branch.progress.failures >= self.policy(branch).stuck_after:
+            self.calls.mark_stuck(branch)
+
+
+def _error_text(reply: Reply) -> str:
+    if reply.status is None:
+        return reply.message or reply.outcome.value
+    return f"HTTP {reply.status}: {reply.message}" if reply.message else f"HTTP {reply.status}"

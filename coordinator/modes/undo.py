@@ -1,0 +1,53 @@
+"""A linked transaction that compensates a committed saga or machine. It commits by finishing that work."""
+
+from msgspec import structs
+
+from coordinator.modes.events import Reply
+from coordinator.modes.record import Branch, BranchState, Progress, State, Transaction
+from coordinator.modes.rules import Rules
+from tcc.errors import RequestError
+from tcc.protocol import ACTION, COMPENSATE
+
+
+class UndoRules(Rules):
+    forward = ACTION
+    backward = COMPENSATE
+
+    def advance(self) -> None:
+        self.unwind()
+
+    def succeeded(self, branch: Branch, reply: Reply) -> None:
+        raise RuntimeError("an undo sends no action")
+
+
+def undo_id(original: Transaction) -> str:
+    """One id per run, so that the store's key allows at most one undo."""
+    return f"undo-{original.run}"
+
+
+def undo_of(original: Rules, run: str, now: float) -> Transaction:
+    source = original.transaction
+    if original.forward != ACTION or source.undo_of:
+        raise RequestError(409, "wrong_mode", "only a saga or a machine can be undone")
+    if source.state is not State.COMMITTED:
+        raise RequestError(409, "not_committed", f"transaction {source.id!r} is {source.state}, not committed")
+    branches = {}
+    for branch in source.user_branches():
+        old = branch.progress
+        progress = Progress(BranchState.DONE, old.started_at, old.body, old.result, old.outcome)
+        branches[branch.name] = Branch(structs.replace(original.undo_plan(branch), not_before=None), progress)
+    return Transaction(
+        undo_id(source),
+        run,
+        "undo",
+        now,
+        fingerprint=f"undo of {source.run}",
+        state=State.COMMITTING,
+        decided_at=now,
+        call_timeout=source.call_timeout,
+        retry=source.retry,
+        locks=source.locks,
+        undo_of=(source.id, source.run),
+        input=source.input,
+        branches=branches,
+    )
