@@ -1,0 +1,1 @@
+"""State machines in Seata's state language, as a mode of the engine."""

@@ -1,0 +1,6 @@
+"""The part of Spring EL that means something over JSON data."""
+
+from coordinator.modes.machine.expressions.compiler import Expression, parse
+from coordinator.modes.machine.expressions.values import Budget, ExpressionError
+
+__all__ = ["Budget", "Expression", "ExpressionError", "parse"]

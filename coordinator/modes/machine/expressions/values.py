@@ -1,0 +1,170 @@
+"""Operators over JSON values, with Java's meaning and exact decimals, and the limits on their work."""
+
+import operator
+from collections.abc import Callable
+from decimal import Context, Decimal, DivisionByZero, Inexact, InvalidOperation, Overflow
+from typing import Any
+
+from tcc import exact_json
+from tcc.protocol import MAX_REQUEST_BYTES
+
+MAX_STEPS = 200_000
+MAX_DIGITS = 200
+QUOTIENT_DIGITS = 34
+_BYTES_PER_STEP = 32
+
+_FAULTS = [DivisionByZero, InvalidOperation, Overflow]
+_EXACT = Context(prec=MAX_DIGITS, Emax=MAX_DIGITS, Emin=-MAX_DIGITS, traps=[*_FAULTS, Inexact])
+_ROUNDED = Context(prec=QUOTIENT_DIGITS, Emax=MAX_DIGITS, Emin=-MAX_DIGITS, traps=_FAULTS)
+_KINDS = {type(None): "null", bool: "a boolean", int: "a number", Decimal: "a number", str: "a string", list: "a list"}
+
+
+class ExpressionError(ValueError):
+    """An expression cannot be parsed, or has no value over this data."""
+
+
+class Budget:
+    """What evaluation may still use. It counts work, not time, so that every process reaches the same verdict."""
+
+    __slots__ = ("_bytes", "_steps")
+
+    def __init__(self) -> None:
+        self._steps = MAX_STEPS
+        self._bytes = MAX_REQUEST_BYTES
+
+    def spend(self, steps: int) -> None:
+        self._steps -= steps
+        if self._steps < 0:
+            raise ExpressionError(f"it takes more than {MAX_STEPS} steps")
+
+    def read(self, text: str) -> str:
+        self.spend(len(text) // _BYTES_PER_STEP)
+        return text
+
+    def keep(self, value: Any) -> Any:
+        """Charge for a value that becomes part of a larger one."""
+        self._bytes -= len(value) if type(value) is str else len(exact_json.canonical(value))
+        if self._bytes < 0:
+            raise ExpressionError(f"it builds more than {MAX_REQUEST_BYTES} bytes")
+        return value
+
+
+def kind(value: Any) -> str:
+    return _KINDS.get(type(value), "a map")
+
+
+def is_number(value: Any) -> bool:
+    return type(value) is int or type(value) is Decimal
+
+
+def truth(value: Any) -> bool:
+    if type(value) is bool:
+        return value
+    if type(value) is str and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    raise ExpressionError(f"{kind(value)} is neither true nor false")
+
+
+def as_text(value: Any, budget: Budget) -> str:
+    return value if type(value) is str else exact_json.dumps(budget.keep(value)).decode()
+
+
+def equal(left: Any, right: Any, budget: Budget) -> bool:
+    """Unlike Python's `==`, this never takes true for 1."""
+    budget.spend(1)
+    if is_number(left) and is_number(right):
+        return bool(bounded(left) == bounded(right))
+    if type(left) is not type(right):
+        return False
+    if type(left) is list:
+        return len(left) == len(right) and all(equal(a, b, budget) for a, b in zip(left, right, strict=True))
+    if type(left) is dict:
+        return len(left) == len(right) and all(k in right and equal(v, right[k], budget) for k, v in left.items())
+    return bool((budget.read(left) if type(left) is str else left) == right)
+
+
+def compare(left: Any, right: Any, budget: Budget) -> int:
+    """-1, 0 or 1. As in Spring, null is less than everything else."""
+    if left is None or right is None:
+        return (left is not None) - (right is not None)
+    if is_number(left) and is_number(right):
+        left, right = bounded(left), bounded(right)
+    elif type(left) is str and type(right) is str:
+        budget.read(left)
+    elif not (type(left) is bool and type(right) is bool):
+        raise ExpressionError(f"cannot compare {kind(left)} with {kind(right)}")
+    return int(left > right) - int(left < right)
+
+
+def bounded(number: int | Decimal) -> Decimal:
+    """The number as a `Decimal` small enough for any operation on it to be quick."""
+    try:
+        if type(number) is int and number.bit_length() > 4 * MAX_DIGITS:
+            raise Overflow
+        return _EXACT.create_decimal(number)
+    except ArithmeticError:
+        raise ExpressionError(f"a number has more than {MAX_DIGITS} digits") from None
+
+
+_Arithmetic = Callable[[Decimal, Decimal], Decimal]
+Operator = Callable[[Any, Any, Budget], Any]
+
+
+def _arithmetic(symbol: str, on_integers: _Arithmetic, on_decimals: _Arithmetic) -> Operator:
+    def apply(left: Any, right: Any, budget: Budget) -> int | Decimal:
+        if not (is_number(left) and is_number(right)):
+            raise ExpressionError(f"cannot apply {symbol} to {kind(left)} and {kind(right)}")
+        if symbol in "/%" and right == 0:
+            raise ExpressionError("division by zero")
+        try:
+            if type(left) is int and type(right) is int:
+                return int(on_integers(bounded(left), bounded(right)))
+            return on_decimals(bounded(left), bounded(right))
+        except ArithmeticError:
+            raise ExpressionError(f"the result of {symbol} does not fit in {MAX_DIGITS} digits") from None
+
+    return apply
+
+
+def _power(base: Decimal, exponent: Decimal) -> Decimal:
+    if not 0 <= exponent <= MAX_DIGITS or exponent != int(exponent):
+        raise ExpressionError(f"an exponent must be a whole number from 0 to {MAX_DIGITS}")
+    return _EXACT.power(base, exponent) if exponent else Decimal(1)
+
+
+_add_numbers = _arithmetic("+", _EXACT.add, _EXACT.add)
+
+
+def _add(left: Any, right: Any, budget: Budget) -> Any:
+    if type(left) is str or type(right) is str:
+        return budget.keep(as_text(left, budget) + as_text(right, budget))
+    return _add_numbers(left, right, budget)
+
+
+def _between(value: Any, ends: Any, budget: Budget) -> bool:
+    if type(ends) is not list or len(ends) != 2:
+        raise ExpressionError("between needs a list of two values, such as {1, 5}")
+    return compare(value, ends[0], budget) >= 0 >= compare(value, ends[1], budget)
+
+
+def _ordering(test: Callable[[int, int], bool]) -> Operator:
+    return lambda left, right, budget: test(compare(left, right, budget), 0)
+
+
+OPERATORS: dict[str, Operator] = {
+    "==": equal,
+    "!=": lambda left, right, budget: not equal(left, right, budget),
+    "<": _ordering(operator.lt),
+    "<=": _ordering(operator.le),
+    ">": _ordering(operator.gt),
+    ">=": _ordering(operator.ge),
+    "between": _between,
+    "+": _add,
+    "-": _arithmetic("-", _EXACT.subtract, _EXACT.subtract),
+    "*": _arithmetic("*", _EXACT.multiply, _EXACT.multiply),
+    "/": _arithmetic("/", _EXACT.divide_int, _ROUNDED.divide),  # Java truncates a quotient of integers.
+    "%": _arithmetic("%", _EXACT.remainder, _EXACT.remainder),
+    "^": _arithmetic("^", _power, _power),
+}
+_WORDS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "div": "/", "mod": "%"}
+OPERATORS |= {word: OPERATORS[symbol] for word, symbol in _WORDS.items()}
