@@ -1,0 +1,66 @@
+"""What both clients know about their coordinator."""
+
+import os
+import sys
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tcc.client.operations import Operations
+from tcc.protocol import DEFAULT_PORT
+
+CONNECT_SECONDS = 5.0
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        retry_for: float = 30.0,
+        ca_file: str | Path | None = None,
+        cert_file: str | Path | None = None,
+        key_file: str | Path | None = None,
+    ) -> None:
+        """`url` and `token` default to `TCC_URL` and `TCC_TOKEN`. Silence is retried for `retry_for` seconds."""
+        self.url = _base_url(url or os.environ.get("TCC_URL") or f"http://127.0.0.1:{DEFAULT_PORT}")
+        self.retry_for = retry_for
+        self._fixed_headers = {"Content-Type": "application/json", "User-Agent": "tcc-toolkit"}
+        token = (os.environ.get("TCC_TOKEN", "") if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ValueError("the token may hold only printable ASCII characters")
+        if token:
+            self._fixed_headers["Authorization"] = f"Bearer {token}"
+        if key_file and not cert_file:
+            raise ValueError("key_file needs cert_file")
+        self._ca_file, self._cert_file, self._key_file = (
+            str(Path(file).resolve(strict=True)) if file else None for file in (ca_file, cert_file, key_file)
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.url!r})"
+
+    def now(self) -> float:
+        """The clock of retries and waits. A subclass that replaces it replaces `sleep` too."""
+        return time.monotonic()
+
+    def _operations(self) -> Operations:
+        return Operations(self.now, self.retry_for)
+
+    def _headers(self) -> dict[str, str]:
+        headers = self._fixed_headers.copy()
+        if "opentelemetry.trace" in sys.modules:  # Only a program that traces pays for it.
+            from opentelemetry.propagate import inject
+
+            inject(headers)
+        return headers
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if "@" in url:
+        raise ValueError("the coordinator's URL must not hold credentials; pass a token")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
+        raise ValueError(f"the coordinator's URL must look like http://host:{DEFAULT_PORT}, not {url!r}")
+    return parts.geturl().rstrip("/")

@@ -1,0 +1,84 @@
+"""The rules of `with client.transaction()`, without I/O.
+
+Leaving the block normally means that the decision is commit. Leaving it with the caller's own exception means that
+this block did not commit it and never will.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tcc.client.exchange import Flow
+from tcc.client.operations import Operations, choose_id
+from tcc.client.plans import Branch, Options
+from tcc.client.views import Transaction
+from tcc.errors import Aborted, OutcomeUnknown, RequestError, TCCError
+
+# An abort only hastens what the transaction's timeout will do, so it is not worth holding up an exception for long.
+ABORT_SECONDS = 3.0
+
+
+class Block:
+    transaction: Transaction
+    """The transaction as last seen: on entry, and after the block with its decision."""
+
+    def __init__(self, operations: Callable[[], Operations], id: str | None, options: Options) -> None:
+        self.id = choose_id(id)
+        self._operations = operations
+        self._options = options
+        # Branches that may be stored although this block has not seen their try succeed. A commit would confirm them.
+        self._unaccounted: set[str] = set()
+
+    def _enter(self) -> Flow[None]:
+        self.transaction = yield from self._operations().submit(id=self.id, open=True, **self._options)
+        if self.transaction.aborted:
+            raise Aborted(self.transaction)
+        self._unaccounted = {name for name, branch in self.transaction.branches.items() if branch.parent is None}
+
+    def _try(self, branch: Branch) -> Flow[Any]:
+        was_unaccounted = branch.name in self._unaccounted
+        self._unaccounted.add(branch.name)
+        try:
+            tried = yield from self._operations().add_branch(self.id, branch)
+        except (RequestError, ValueError):  # Turned down, or not JSON: this try stored nothing.
+            if not was_unaccounted:
+                self._unaccounted.discard(branch.name)
+            raise
+        self._unaccounted.discard(branch.name)
+        return tried.result
+
+    def _exit(self, error: BaseException | None) -> Flow[None]:
+        try:
+            yield from self._commit() if error is None else self._abandon(error)
+        except Aborted as aborted:
+            if aborted.id == self.id:
+                self.transaction = aborted.transaction
+            raise
+
+    def _commit(self) -> Flow[None]:
+        if self._unaccounted and not self.transaction.committed:
+            names = ", ".join(sorted(self._unaccounted))
+            message = f"the block ended without a successful try of {names}"
+            raise Aborted((yield from self._operations().abort(self.id, message)))
+        self.transaction = yield from self._operations().commit(self.id)
+
+    def _abandon(self, error: BaseException) -> Flow[None]:
+        """Returns if `error` should go on to the caller, and raises if it would mislead."""
+        if isinstance(error, Aborted) and error.id == self.id:
+            self.transaction = error.transaction
+            return
+        # The type alone: an exception's text may hold secrets.
+        message = f"the caller raised {type(error).__name__}"
+        try:
+            if self.transaction.committed:
+                raise RequestError(409, "already_committed", f"transaction {self.id} had already committed")
+            self.transaction = yield from self._operations().abort(self.id, message, wait=ABORT_SECONDS)
+        except TCCError as failure:
+            if not (isinstance(failure, RequestError) and failure.code == "already_committed"):
+                error.add_note(f"The abort of transaction {self.id} was not acknowledged; its timeout will abort it.")
+            elif isinstance(error, Exception):
+                raise failure from error
+            else:  # An interrupt or a task's cancellation must go through.
+                error.add_note(f"Transaction {self.id} had already committed.")
+            return
+        if isinstance(error, OutcomeUnknown) and error.id == self.id:
+            raise Aborted(self.transaction) from error

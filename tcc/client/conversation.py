@@ -1,0 +1,131 @@
+"""Repeating a request until the coordinator has answered it, and knowing what may be concluded if it does not."""
+
+import math
+import random
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from tcc.client.exchange import Flow, NoAnswer, Reply, Send, Sleep, T
+from tcc.errors import OutcomeUnknown, RequestError
+from tcc.protocol import MAX_REQUEST_BYTES
+
+LONG_POLL_SECONDS = 10.0
+REPLY_GRACE_SECONDS = 10.0
+FIRST_PAUSE_SECONDS = 0.05
+LONGEST_PAUSE_SECONDS = 1.0
+
+# These describe the stored transaction, so they hold whatever became of an earlier send.
+_VERDICTS = frozenset({"id_reused", "branch_reused"})
+
+# Not exact_json.loads: a view wraps payloads that may themselves be nested to the limit.
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+class Conversation:
+    """The requests of one call of a client's method."""
+
+    def __init__(self, now: Callable[[], float], retry_for: float) -> None:
+        self._now = now
+        self._retry_for = retry_for
+        self._deadline = math.inf
+        self._may_have_acted = False
+
+    def _limit(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self._deadline = self._now() + seconds
+
+    def _time_left(self) -> float:
+        return max(0.0, self._deadline - self._now())
+
+    def _poll_seconds(self) -> float:
+        """How long the coordinator may hold the next request."""
+        return round(min(LONG_POLL_SECONDS, self._time_left()), 3)
+
+    def _ask_about(
+        self, id: str, method: str, path: str, body: bytes | None, read: Callable[[Any], T], verdict: str = ""
+    ) -> Flow[T]:
+        try:
+            return (yield from self._ask(method, path, body, read, verdict))
+        except NoAnswer as silence:
+            raise OutcomeUnknown(id, str(silence)) from None
+
+    def _ask(self, method: str, path: str, body: bytes | None, read: Callable[[Any], T], verdict: str = "") -> Flow[T]:
+        """`verdict` is one more problem code that settles this request even after an unanswered send."""
+        give_up_at = math.inf
+        pause = FIRST_PAUSE_SECONDS
+        while True:
+            reply = yield Send(method, path, body, self._poll_seconds() + REPLY_GRACE_SECONDS)
+            try:
+                answer = _interpret(reply, read)
+            except RequestError as refusal:
+                # "Nothing changed" is true of this send only.
+                if self._may_have_acted and refusal.code not in _VERDICTS and refusal.code != verdict:
+                    raise NoAnswer(f"an earlier request may have been accepted, but then: {refusal}") from refusal
+                raise
+            except NoAnswer as silence:
+                self._may_have_acted |= silence.sent and method != "GET"
+                give_up_at = min(give_up_at, self._now() + self._retry_for, self._deadline)
+                time_left = give_up_at - self._now()
+                if time_left <= 0:
+                    raise
+            else:
+                self._may_have_acted |= method != "GET"
+                return answer
+            yield Sleep(min(time_left, _retry_after(reply) + pause * random.uniform(0.5, 1)))
+            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+    def _pace(self, asked_at: float) -> Flow[None]:
+        """Keeps a loop from spinning when the coordinator answers a long poll at once."""
+        pause = min(asked_at + LONGEST_PAUSE_SECONDS / 4 - self._now(), self._time_left())
+        if pause > 0:
+            yield Sleep(pause)
+
+
+def within_limit(body: bytes) -> bytes:
+    # A server may hang up on an oversized upload, and that would pass for a lost reply.
+    if len(body) > MAX_REQUEST_BYTES:
+        raise RequestError(413, "too_large", f"the request has {len(body)} bytes; the limit is {MAX_REQUEST_BYTES}")
+    return body
+
+
+def _interpret(reply: Reply | NoAnswer, read: Callable[[Any], T]) -> T:
+    if isinstance(reply, NoAnswer):
+        raise reply
+    status, _, body = reply
+    if status >= 500 or status in (408, 429):
+        problem = _problem(reply)
+        raise NoAnswer(f"status {status}: {problem}" if problem else f"status {status}")
+    if status >= 300 and (problem := _problem(reply)):
+        raise problem
+    if status >= 300 and status != 409:
+        raise RequestError(status, "unexpected_reply", f"status {status} from something that is not a coordinator")
+    try:
+        return read(_decode(body) if body else None)
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        raise NoAnswer(f"status {status} with a body that does not answer the request") from None
+
+
+class _Problem(msgspec.Struct):
+    code: str
+    detail: str
+    field: str | None = None
+
+
+def _problem(reply: Reply) -> RequestError | None:
+    status, _, body = reply
+    try:
+        problem = msgspec.json.decode(body, type=_Problem)
+    except (ValueError, RecursionError):
+        return None
+    return RequestError(status, problem.code, problem.detail, problem.field)
+
+
+def _retry_after(reply: Reply | NoAnswer) -> float:
+    if isinstance(reply, NoAnswer):
+        return 0
+    _, headers, _ = reply
+    seconds = next((value for name, value in headers.items() if name.lower() == "retry-after"), "")
+    return float(seconds) if seconds.isdecimal() else 0

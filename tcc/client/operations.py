@@ -1,0 +1,258 @@
+"""The clients' methods, written once and without I/O."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from functools import partial
+from typing import Any, Unpack
+from urllib.parse import urlencode
+
+from tcc import exact_json
+from tcc.client.conversation import Conversation, within_limit
+from tcc.client.exchange import Enqueue, Flow
+from tcc.client.plans import Branch, Options, Part, Repair, Step, given, part_to_json
+from tcc.client.views import BranchView, Transaction
+from tcc.errors import Aborted, OutcomeUnknown, RequestError
+from tcc.protocol import NAME_RULE, format_time, is_name, new_id
+
+TRANSACTIONS = "/v1/transactions"
+PAGE_SIZE = 100
+
+
+class Operations(Conversation):
+    def run(
+        self, branches: Iterable[Part], *, id: str | None = None, wait: float | None = None, **options: Unpack[Options]
+    ) -> Flow[Transaction]:
+        """Run a TCC transaction. Returns only when the decision is commit.
+
+        Raises `Aborted`, or `OutcomeUnknown` if the coordinator stays silent or `wait` seconds pass undecided.
+        """
+        return self._start_and_decide(_plan(id, None, branches, options), wait)
+
+    def saga(
+        self, steps: Iterable[Part], *, id: str | None = None, wait: float | None = None, **options: Unpack[Options]
+    ) -> Flow[Transaction]:
+        """Run a saga. Returns and raises like `run`."""
+        return self._start_and_decide(_plan(id, "saga", steps, options), wait)
+
+    def machine(
+        self,
+        name: str,
+        input: Any = None,
+        *,
+        id: str | None = None,
+        wait: float | None = None,
+        **options: Unpack[Options],
+    ) -> Flow[Transaction]:
+        """Run a published state machine. Returns and raises like `run`."""
+        return self._start_and_decide(_plan(id, "machine", None, {"machine": name, "input": input, **options}), wait)
+
+    def submit(
+        self,
+        branches: Iterable[Part] | None = None,
+        *,
+        id: str | None = None,
+        mode: str | None = None,
+        machine: str | None = None,
+        input: Any = None,
+        open: bool | None = None,
+        session: Any = None,
+        **options: Unpack[Options],
+    ) -> Flow[Transaction]:
+        """Store a transaction of any mode and return it in whatever state it is.
+
+        With a SQLAlchemy `session` nothing is sent: the request is written to the outbox, and its state is "queued".
+        """
+        plan = _plan(id, mode, branches, {"machine": machine, "input": input, "open": open, **options})
+        body = _encode(plan | {"wait": 0})
+        if session is not None:
+            yield Enqueue(session, plan["id"], body)
+            return Transaction(plan["id"], plan["mode"], "queued")
+        return (yield from self._ask_about(plan["id"], "POST", TRANSACTIONS, body, partial(_read, plan["id"])))
+
+    def get(self, id: str) -> Flow[Transaction]:
+        """The transaction as it stands."""
+        return self._ask_about(id, "GET", _path(id), None, partial(_read, id))
+
+    def wait(self, id: str, timeout: float | None = None) -> Flow[Transaction]:
+        """The transaction once it has finished, with either outcome, or as it stands after `timeout` seconds."""
+        self._limit(timeout)
+        return self._follow(id, lambda transaction: transaction.finished)
+
+    def list(
+        self,
+        *,
+        state: str | None = None,
+        stuck: bool | None = None,
+        mode: str | None = None,
+        participant: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        limit: int | None = PAGE_SIZE,
+    ) -> Flow[list[Transaction]]:
+        """Up to `limit` matching transactions, without their branches. `limit=None` reads every page."""
+        filters = given(state=state, stuck=stuck, mode=mode, participant=participant, since=since, until=until)
+        query = {name: _query_value(value) for name, value in filters.items()}
+        found: list[Transaction] = []
+        while limit is None or len(found) < limit:
+            query["limit"] = str(PAGE_SIZE if limit is None else min(PAGE_SIZE, limit - len(found)))
+            page, cursor = yield from self._ask("GET", f"{TRANSACTIONS}?{urlencode(query)}", None, _read_page)
+            found += page
+            if cursor is None:
+                break
+            query["cursor"] = cursor
+        return found
+
+    def add_branch(
+        self, id: str, branch: Branch, parent: str | None = None, run: str | None = None
+    ) -> Flow[BranchView]:
+        """Add a branch to a running TCC transaction and return it once its try is done. Raises `Aborted`."""
+        body = _encode({**part_to_json(branch), **given(parent=parent, run=run), "wait": self._poll_seconds()})
+        while True:
+            asked_at = self._now()
+            answer = yield from self._ask_about(id, "POST", _path(id, "branches"), body, partial(_read_branch, id))
+            if isinstance(answer, Transaction):
+                raise Aborted(answer)
+            if answer.state in ("tried", "confirming", "confirmed"):
+                return answer
+            if answer.state not in ("waiting", "trying"):
+                # Refused, unanswered or settled by hand: only the transaction says what that came to.
+                transaction = yield from self.get(id)
+                if transaction.aborted:
+                    raise Aborted(transaction)
+                if transaction.committed:
+                    return answer
+            yield from self._pace(asked_at)
+
+    def commit(self, id: str, *, wait: float | None = None) -> Flow[Transaction]:
+        """Commit an open transaction. Returns and raises like `run`."""
+        self._limit(wait)
+        return (yield from self._decide((yield from self._act(id, "commit", {"wait": self._poll_seconds()}))))
+
+    def abort(self, id: str, message: str | None = None, *, wait: float | None = None) -> Flow[Transaction]:
+        """Abort an undecided transaction. Raises `RequestError` with the code "already_committed" if it is too late."""
+        self._limit(wait)
+        body = _encode(given(message=message, wait=self._poll_seconds()))
+        return self._ask_about(id, "POST", _path(id, "abort"), body, partial(_read_aborted, id), "already_committed")
+
+    def complete(self, id: str, step: str, result: Any = None, *, refused: str | None = None) -> Flow[Transaction]:
+        """End a pending step from outside, with its result or with the message of its refusal."""
+        fields = {"result": result} if refused is None else given(result=result, refused=refused)
+        return self._act(id, f"branches/{_checked(step, 'step')}/complete", fields)
+
+    def retry(
+        self, id: str, branch: str | None = None, *, input: Any = None, **repair: Unpack[Repair]
+    ) -> Flow[Transaction]:
+        """Retry now, optionally at a branch's corrected address or with a machine's replacement input."""
+        return self._act(id, "retry", given(branch=branch, input=input, **repair))
+
+    def resolve(self, id: str, branch: str, note: str) -> Flow[Transaction]:
+        """Record that one branch of a decided transaction was settled by hand."""
+        return self._act(id, "resolve", {"branch": branch, "note": note})
+
+    def undo(self, id: str, *, wait: float | None = None) -> Flow[Transaction]:
+        """Compensate a committed saga or machine. Returns the new, linked transaction."""
+        self._limit(wait)
+        body = _encode({"wait": self._poll_seconds()})
+        undoing = yield from self._ask_about(id, "POST", _path(id, "undo"), body, Transaction.from_json)
+        return (yield from self._decide(undoing))
+
+    def request(self, method: str, path: str, body: Any = None) -> Flow[Any]:
+        """Call any JSON route, with the usual retries, and return the decoded reply. Raises `NoAnswer` on silence.
+
+        `path` starts with a slash and is already escaped. A `body` of bytes is sent as it is.
+        """
+        if not path.startswith("/"):
+            raise ValueError(f"the path must start with a slash: {path!r}")
+        encoded = None if body is None else within_limit(body) if isinstance(body, bytes) else _encode(body)
+        return self._ask(method.upper(), path, encoded, lambda view: view)
+
+    def _act(self, id: str, action: str, fields: Mapping[str, Any]) -> Flow[Transaction]:
+        return self._ask_about(id, "POST", _path(id, action), _encode(fields), partial(_read, id))
+
+    def _start_and_decide(self, plan: dict[str, Any], wait: float | None) -> Flow[Transaction]:
+        self._limit(wait)
+        body = _encode(plan | {"wait": self._poll_seconds()})
+        transaction = yield from self._ask_about(plan["id"], "POST", TRANSACTIONS, body, partial(_read, plan["id"]))
+        return (yield from self._decide(transaction))
+
+    def _decide(self, transaction: Transaction) -> Flow[Transaction]:
+        if not _is_decided(transaction) and self._time_left():
+            transaction = yield from self._follow(transaction.id, _is_decided)
+        if transaction.aborted:
+            raise Aborted(transaction)
+        if not transaction.committed:
+            raise OutcomeUnknown(transaction.id, "it is still running")
+        return transaction
+
+    def _follow(self, id: str, enough: Callable[[Transaction], bool]) -> Flow[Transaction]:
+        while True:
+            asked_at = self._now()
+            path = f"{_path(id)}?wait={self._poll_seconds():g}"
+            transaction = yield from self._ask_about(id, "GET", path, None, partial(_read, id))
+            if enough(transaction):
+                return transaction
+            yield from self._pace(asked_at)
+            if not self._time_left():
+                return transaction
+
+
+def choose_id(id: str | None) -> str:
+    return new_id() if id is None else _checked(id, "id")
+
+
+def _checked(name: str, field: str) -> str:
+    """Names go into paths, so they are checked before anything is sent."""
+    if not (isinstance(name, str) and is_name(name)):
+        raise RequestError(400, "invalid_request", f"must be a string of {NAME_RULE}", field)
+    return name
+
+
+def _path(id: str, *rest: str) -> str:
+    return "/".join((TRANSACTIONS, _checked(id, "id"), *rest))
+
+
+def _plan(id: str | None, mode: str | None, parts: Iterable[Part] | None, fields: Mapping[str, Any]) -> dict[str, Any]:
+    plan = given(**fields)
+    listed = list(parts or ())
+    if "machine" in plan:
+        mode = mode or "machine"
+    if listed or mode != "machine":
+        plan["branches"] = [part_to_json(part) for part in listed]
+    mode = mode or ("saga" if any(isinstance(part, Step) for part in listed) else "tcc")
+    return plan | {"id": choose_id(id), "mode": mode}
+
+
+def _encode(fields: Any) -> bytes:
+    return within_limit(exact_json.dumps(fields))
+
+
+def _query_value(value: Any) -> str:
+    if isinstance(value, datetime):
+        return format_time(value.timestamp())
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _is_decided(transaction: Transaction) -> bool:
+    return transaction.committed or transaction.aborted
+
+
+def _read(id: str, view: Any) -> Transaction:
+    transaction = Transaction.from_json(view)
+    if transaction.id != id:
+        raise ValueError("the reply is about another transaction")
+    return transaction
+
+
+def _read_aborted(id: str, view: Any) -> Transaction:
+    transaction = _read(id, view)
+    if not transaction.aborted:
+        raise ValueError("the transaction has not aborted")
+    return transaction
+
+
+def _read_branch(id: str, view: Any) -> BranchView | Transaction:
+    return _read_aborted(id, view) if "id" in view else BranchView.from_json(view)
+
+
+def _read_page(view: Any) -> tuple[list[Transaction], str | None]:
+    return [Transaction.from_json(item) for item in view["transactions"]], view["next"]

@@ -1,0 +1,98 @@
+"""What a caller asks for. The coordinator alone validates it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
+from typing import Any, TypedDict
+
+Operation = str | Mapping[str, Any]
+"""A full URL, or an object with `method`, `url`, `body`, `done` and `refused`."""
+
+
+class _Default(Enum):
+    UNDER_URL = "under url"
+
+
+@dataclass(frozen=True)
+class _Part:
+    name: str
+    url: str | None = None
+    payload: Any = None
+    _: KW_ONLY
+    headers: Mapping[str, str] | None = field(default=None, repr=False)
+    idempotent: bool | None = None
+    call_timeout: float | None = None
+    retry: Mapping[str, float] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name.removesuffix("_"): value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch(_Part):
+    """One participant of a TCC transaction, called at `url` plus `/try`, `/confirm` and `/cancel`."""
+
+    try_: Operation | None = None
+    confirm: Operation | None = None
+    cancel: Operation | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(_Part):
+    """One step of a saga, called at `url` plus `/action` and `/compensate`. `compensate=None` has nothing to undo."""
+
+    action: Operation | None = None
+    compensate: Operation | _Default | None = _Default.UNDER_URL
+    after: Sequence[str] | None = None
+    inputs: Mapping[str, str] | None = None
+    pivot: bool | None = None
+    timeout: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        fields = super().to_json() | {"compensate": self.compensate}
+        if self.compensate is _Default.UNDER_URL:
+            del fields["compensate"]
+        return fields
+
+
+Part = Branch | Step | Mapping[str, Any]
+
+
+class BranchOptions(TypedDict, total=False):
+    headers: Mapping[str, str] | None
+    idempotent: bool | None
+    call_timeout: float | None
+    retry: Mapping[str, float] | None
+    try_: Operation | None
+    confirm: Operation | None
+    cancel: Operation | None
+
+
+class Options(TypedDict, total=False):
+    """Settings of one transaction. Times are seconds."""
+
+    timeout: float | None
+    call_timeout: float | None
+    retry: Mapping[str, float] | None
+    notify: str | None
+    locks: Sequence[str] | None
+    recovery: str | None
+
+
+class Repair(TypedDict, total=False):
+    """A branch's corrected address."""
+
+    url: str | None
+    confirm: Operation | None
+    cancel: Operation | None
+    compensate: Operation | None
+    headers: Mapping[str, str] | None
+
+
+def part_to_json(part: Part) -> Mapping[str, Any]:
+    return part.to_json() if isinstance(part, _Part) else part
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    """The fields that have a value, so that the coordinator's defaults hold for the rest."""
+    return {name: value for name, value in fields.items() if value is not None}

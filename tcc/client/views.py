@@ -1,0 +1,72 @@
+"""What the coordinator reports. Fields that a newer coordinator adds are kept in `Transaction.raw`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Self
+
+import msgspec
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a transaction aborted."""
+
+    code: str
+    message: str | None = None
+    branch: str | None = None
+
+    def __str__(self) -> str:
+        text = self.message or self.code
+        return f"{self.branch}: {text}" if self.branch else text
+
+
+@dataclass(frozen=True)
+class BranchView:
+    """A branch or step as it stood at the reply. Fractions in `result` are `Decimal`."""
+
+    name: str
+    state: str
+    result: Any = None
+    attempts: int = 0
+    last_error: str | None = None
+    next_attempt_at: datetime | None = None
+    parent: str | None = None
+
+    @classmethod
+    def from_json(cls, view: Any) -> Self:
+        return msgspec.convert(view, cls)
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """A transaction as it stood at the reply."""
+
+    id: str
+    mode: str
+    state: str
+    stuck: bool = False
+    reason: Reason | None = None
+    branches: dict[str, BranchView] = field(default_factory=dict)
+    machine: Any = None
+    created_at: datetime | None = None
+    finished_at: datetime | None = None
+    raw: Any = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def from_json(cls, view: Any) -> Self:
+        branches = {branch["name"]: branch for branch in view.get("branches", ())}
+        return msgspec.convert({**view, "branches": branches, "raw": view}, cls)
+
+    @property
+    def committed(self) -> bool:
+        """The decision is commit. Confirms may still be under way."""
+        return self.state in ("committing", "committed")
+
+    @property
+    def aborted(self) -> bool:
+        """The decision is abort. Cancels may still be under way."""
+        return self.state in ("aborting", "aborted")
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("committed", "aborted")
