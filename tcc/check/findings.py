@@ -1,0 +1,64 @@
+"""What a check can find. In every text, {try} and {cancel} stand for the operations of the participant's kind."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+
+from tcc.errors import TCCError
+
+
+class CannotCheck(TCCError):
+    """Nothing can be said about the participant, good or bad."""
+
+
+class Broken(Exception):
+    """The participant broke the rule of the case under way."""
+
+
+class Fault(Enum):
+    """Each value is the fix."""
+
+    LEAKED_HOLD = "Make {cancel} give back all that {try} took, and answer 200."
+    IDEMPOTENCE = (
+        "Keep one row per branch with its state and the result of {try}, written in the same database transaction "
+        "as the business change. A repeated call changes nothing and is answered from that row."
+    )
+    EMPTY_ROLLBACK = "When {cancel} finds no row, insert one as cancelled, run nothing and answer 200."
+    SUSPENSION = (
+        "Keep the cancelled row, also when no {try} came before it, and answer 409 to any {try} that finds it. "
+        "Nothing would ever undo that {try}."
+    )
+    BRANCH_KEY = "Key the row by all three of TCC-Transaction, TCC-Run and TCC-Branch."
+    CHANGED_PAYLOAD = "Store a hash of the body of {try}, and answer 409 when a repeat has another."
+    SIGNATURE = "Verify TCC-Signature before anything else, and answer 401 when it is missing or wrong."
+    FAILED_CONFIRM = "Check everything in try. Once try is done, confirm must succeed."
+    UNEARNED_CONFIRM = "Run confirm only on a row that is tried. With no row, change nothing and answer 409."
+    TWO_OUTCOMES = "Confirmed and cancelled are final. Change nothing and answer 409 to the opposite call."
+    RACE = (
+        "Insert or lock the branch's row first (a unique key, SELECT ... FOR UPDATE), and hold the lock until the "
+        "business change commits. Reading the row and then writing it leaves a gap."
+    )
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAULT = "fault"
+    SKIPPED = "skipped"
+    UNCHECKED = "could not check"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The result of one case."""
+
+    case: str
+    status: Status
+    detail: str = ""
+    fault: Fault | None = None
+    fix: str = ""
+    calls: tuple[str, ...] = ()
+    transaction_id: str = ""
+    uncancelled: tuple[str, ...] = ()  # Transactions that were tried and whose closing cancel failed.
+    seconds: float = 0.0

@@ -1,0 +1,78 @@
+"""Reading the service's own state, to see effects that its replies do not show."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+
+from tcc.check.findings import CannotCheck
+from tcc.check.target import Target, excerpt
+
+State = dict[str, Any]
+"""Values by dotted path. Numbers, quoted or not, are `Decimal`."""
+
+Effect = dict[str, Decimal]
+"""By how much each number changed."""
+
+_QUOTED_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_CHANGES_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A URL whose GET shows the state that the payload touches. `ignore` holds field names or dotted patterns."""
+
+    url: str
+    ignore: Sequence[str] = ()
+
+    def read(self, target: Target) -> State:
+        # The participant's credentials go to no other server.
+        headers = target.headers if urlsplit(self.url)[:2] == urlsplit(target.url)[:2] else {}
+        answer = target.send(requests.Request("GET", self.url, dict(headers)).prepare())
+        if answer.status != 200:
+            raise CannotCheck(f"the probe must answer 200, but gave {answer}")
+        value = answer.body.decode(errors="replace").strip() if answer.result is None else answer.result
+        return dict(self._leaves("", value))
+
+    def _leaves(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if path and any(fnmatchcase(path, name) or fnmatchcase(path, f"*.{name}") for name in self.ignore):
+            return
+        if isinstance(value, list):
+            value = {"length": len(value), **{str(index): item for index, item in enumerate(value)}}
+        if isinstance(value, dict):
+            for name, item in value.items():
+                yield from self._leaves(f"{path}.{name}" if path else name, item)
+        elif type(value) is int or (isinstance(value, str) and _QUOTED_NUMBER.fullmatch(value)):
+            yield path or "state", Decimal(value)
+        else:
+            yield path or "state", value
+
+
+def changes(before: State, after: State) -> str:
+    """The differences in words, or "" if there are none. A number that is absent counts as zero."""
+    changed = [
+        excerpt(f"{path}: {before.get(path, 'absent')} -> {after.get(path, 'absent')}")
+        for path in before | after
+        if before.get(path, 0) != after.get(path, 0)
+    ]
+    return ", ".join(changed[:_CHANGES_SHOWN]) + (", ..." if len(changed) > _CHANGES_SHOWN else "")
+
+
+def effect(before: State, after: State) -> Effect:
+    numbers = (path for path in before if isinstance(before[path], Decimal) and isinstance(after.get(path), Decimal))
+    return {path: after[path] - before[path] for path in numbers}
+
+
+def excess(usual: Effect, seen: Effect) -> str:
+    """How an effect differs from the usual one, in words, or "" if it does not."""
+    # A service that counts in binary floats is off in the last digits.
+    return ", ".join(
+        excerpt(f"{path} changed by {seen[path]:+}, not {usual[path]:+}")
+        for path in usual
+        if path in seen and abs(seen[path] - usual[path]) > abs(usual[path]) / 1000
+    )

@@ -1,0 +1,151 @@
+"""One run of one case: the words that cases are written in, and the record of their calls."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tcc.check import probe as states
+from tcc.check.findings import Broken, CannotCheck
+from tcc.check.probe import Effect, Probe, State
+from tcc.check.target import Answer, Key, Target
+from tcc.protocol import CANCEL, CONFIRM, TRY, Outcome
+
+_HINTS = {
+    401: "If it verifies signatures, set TCC_SECRET; pass other credentials with --header",
+    403: "If it verifies signatures, set TCC_SECRET; pass other credentials with --header",
+    404: "Give the URL that the operations are under, and check --kind",
+    405: "Give the URL that the operations are under, and check --kind",
+}
+
+
+@dataclass
+class Subject:
+    """The participant, and what the cases so far have shown of it."""
+
+    target: Target
+    probe: Probe | None
+    other_payload: bytes | None
+    effects: dict[str, Effect] = field(default_factory=dict)  # Of one call made alone, by operation.
+    probe_has_moved: bool = False
+    try_seconds: float = 0.0
+
+
+class Trial:
+    def __init__(self, subject: Subject, lateness: float = 0.0) -> None:
+        """`lateness`, from 0 to 1, is how far into a race the last caller starts."""
+        self.subject = subject
+        self.key = Key()
+        self.calls: list[str] = []
+        self._lateness = lateness
+        self._target = subject.target
+        self._to_cancel: set[Key] = set()
+        self._held: set[Key] = set()
+        self._confirmed: set[Key] = set()
+
+    def hold(self, key: Key | None = None) -> Answer:
+        """A first try, which the case needs to succeed."""
+        with self.measuring(TRY):
+            answer = self.send(TRY, key)
+            self.require_held(answer)
+        self.subject.try_seconds = answer.seconds
+        return answer
+
+    def require_held(self, answer: Answer) -> None:
+        if answer.outcome is not Outcome.DONE:
+            refused = answer.outcome is Outcome.REFUSED
+            hint = "Give a payload that it accepts every time" if refused else _HINTS.get(answer.status or 0)
+            raise CannotCheck(
+                f"a first {self.name(TRY)} must succeed, but gave {answer}" + (f". {hint}" if hint else "")
+            )
+
+    def name(self, operation: str) -> str:
+        return self._target.operations[operation]
+
+    def send(self, operation: str, key: Key | None = None, note: str = "", **changes: Any) -> Answer:
+        key = key or self.key
+        if operation == TRY and key not in self._confirmed:
+            self._to_cancel.add(key)
+        answer = self._target.call(operation, key, **changes)
+        self._record(operation, key, answer, note or ("" if key == self.key else "another branch"))
+        return _heard(self.name(operation), answer)
+
+    def expect(
+        self, operation: str, outcome: Outcome, key: Key | None = None, note: str = "", **changes: Any
+    ) -> Answer:
+        return self.judge(operation, self.send(operation, key, note, **changes), outcome)
+
+    def expect_no_effect(self, operation: str, outcome: Outcome, note: str = "", **changes: Any) -> Answer:
+        with self.unchanged(f"this {self.name(operation)} must change nothing"):
+            return self.expect(operation, outcome, note=note, **changes)
+
+    def judge(self, operation: str, answer: Answer, *outcomes: Outcome) -> Answer:
+        if answer.outcome not in outcomes:
+            wanted = " or ".join("succeed" if outcome is Outcome.DONE else "be refused" for outcome in outcomes)
+            raise Broken(f"this {self.name(operation)} must {wanted}, but was answered {answer.status}")
+        return answer
+
+    def require_replay(self, first: Answer, repeat: Answer) -> None:
+        if first.result != repeat.result:
+            raise Broken(f"a repeated {self.name(TRY)} must return the result of the first")
+
+    def race(self, *operations: str) -> list[Answer]:
+        gate = threading.Barrier(len(operations))
+        delays = [0.0] * (len(operations) - 1) + [self._lateness * self.subject.try_seconds]
+        self._to_cancel.add(self.key)  # In case the check is interrupted.
+        with ThreadPoolExecutor(len(operations)) as pool:
+            racing = [
+                pool.submit(self._target.call, operation, self.key, gate=gate, delay=delay)
+                for operation, delay in zip(operations, delays, strict=True)
+            ]
+        answers = [call.result() for call in racing]
+        for operation, answer in zip(operations, answers, strict=True):
+            self._record(operation, self.key, answer, "at once")
+        return [_heard(self.name(operation), answer) for operation, answer in zip(operations, answers, strict=True)]
+
+    def state(self) -> State:
+        """Empty without a probe, so that every comparison holds."""
+        return self.subject.probe.read(self._target) if self.subject.probe else {}
+
+    @contextmanager
+    def unchanged(self, rule: str) -> Iterator[None]:
+        before = self.state()
+        yield
+        if changes := states.changes(before, self.state()):
+            raise Broken(f"{rule}, but the probe shows {changes}")
+
+    @contextmanager
+    def measuring(self, operation: str) -> Iterator[None]:
+        """Learn the effect of one call, for races to be compared with."""
+        before = self.state()
+        yield
+        after = self.state()
+        self.subject.probe_has_moved |= bool(states.changes(before, after))
+        self.subject.effects[operation] = states.effect(before, after)
+
+    def require_once(self, operation: str, before: State) -> None:
+        """Since `before`, the state has moved as one call of the operation moves it."""
+        if excess := states.excess(self.subject.effects.get(operation, {}), states.effect(before, self.state())):
+            raise Broken(f"these calls must have the effect of one {self.name(operation)}, but {excess}")
+
+    def clean_up(self) -> tuple[str, ...]:
+        """Cancel what the case left tried. Returns the ids under which something may still be held."""
+        failed = [key for key in self._to_cancel if self._target.call(CANCEL, key).outcome is not Outcome.DONE]
+        return tuple(key.transaction_id for key in failed if key in self._held)
+
+    def _record(self, operation: str, key: Key, answer: Answer, note: str) -> None:
+        if operation == TRY and answer.outcome in (Outcome.DONE, Outcome.PENDING):
+            self._held.add(key)
+        if operation in (CONFIRM, CANCEL) and answer.outcome is Outcome.DONE:
+            self._to_cancel.discard(key)
+            if operation == CONFIRM:
+                self._confirmed.add(key)
+        self.calls.append(f"{self.name(operation)}{f' ({note})' if note else ''} -> {answer}")
+
+
+def _heard(operation: str, answer: Answer) -> Answer:
+    if answer.status is None:
+        raise CannotCheck(f"{operation} got {answer}")
+    return answer
