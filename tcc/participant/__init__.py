@@ -1,0 +1,7 @@
+"""A service's side of a transaction: handlers behind the barrier, for any web framework."""
+
+from tcc.participant.branch import BranchCall
+from tcc.participant.core import Method, Participant
+from tcc.participant.wire import Reply
+
+__all__ = ["BranchCall", "Method", "Participant", "Reply"]

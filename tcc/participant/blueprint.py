@@ -1,0 +1,33 @@
+"""A participant's routes for Flask."""
+
+from collections.abc import Callable, Mapping
+
+from flask import Blueprint, Response, request
+from flask.sansio.blueprints import BlueprintSetupState
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from tcc.database import Database
+from tcc.participant import wire
+from tcc.protocol import MAX_REQUEST_BYTES
+
+
+def make_blueprint(
+    name: str, handle: Callable[[str, Mapping[str, str], bytes], wire.Reply], database: Database
+) -> Blueprint:
+    blueprint = Blueprint(f"tcc_{name}".replace(".", "_"), __name__)
+
+    @blueprint.record_once
+    def lend_context(state: BlueprintSetupState) -> None:
+        database.app = state.app  # type: ignore[assignment]
+
+    @blueprint.post("/<operation>")
+    def call(operation: str) -> Response:
+        # One byte over, because a chunked body is cut at the limit without an error.
+        request.max_content_length = MAX_REQUEST_BYTES + 1
+        try:
+            reply = handle(operation, dict(request.headers), request.get_data())
+        except RequestEntityTooLarge:
+            reply = wire.rejected(wire.too_large())
+        return Response(reply.body, reply.status, reply.headers)
+
+    return blueprint

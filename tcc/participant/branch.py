@@ -1,0 +1,74 @@
+"""What a handler is told about its call."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from tcc import protocol
+from tcc.errors import Aborted, Refused
+
+
+@dataclass(slots=True)
+class BranchCall:
+    """One call to one branch of a transaction."""
+
+    transaction_id: str
+    run: str
+    name: str
+    operation: str
+    payload: Any
+    result: Any  # What the try or action returned. None if it never finished.
+    traceparent: str | None
+    children: list[str]
+    _coordinator: Callable[[], Any] = field(repr=False)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every repeat of this operation: pass it to outside systems."""
+        return protocol.idempotency_key(self.run, self.name, self.operation)
+
+    @property
+    def try_key(self) -> str:
+        """The try's (or action's) `idempotency_key`, by which a cancel can find an outside effect with no `result`."""
+        is_saga = self.operation in (protocol.ACTION, protocol.COMPENSATE)
+        return protocol.idempotency_key(self.run, self.name, protocol.ACTION if is_saga else protocol.TRY)
+
+    def try_(self, name: str, url: str, payload: Any = None, **options: Any) -> Any:
+        """Add a child branch to the transaction and return its try's result. The options are those of `tcc.Branch`."""
+        add_child = self._add_child(name, url, payload, options)
+        if inspect.iscoroutinefunction(add_child):
+            raise TypeError("this participant's coordinator client is async: use `await branch.try_async(...)`")
+        try:
+            return self._adopt(name, add_child())
+        except Aborted as aborted:
+            raise _refusal(aborted) from aborted
+
+    async def try_async(self, name: str, url: str, payload: Any = None, **options: Any) -> Any:
+        """`try_` for async handlers."""
+        add_child = self._add_child(name, url, payload, options)
+        try:
+            child = add_child() if inspect.iscoroutinefunction(add_child) else asyncio.to_thread(add_child)
+            return self._adopt(name, await child)
+        except Aborted as aborted:
+            raise _refusal(aborted) from aborted
+
+    def _add_child(self, name: str, url: str, payload: Any, options: dict[str, Any]) -> Callable[[], Any]:
+        from tcc.client import Branch
+
+        if self.operation != protocol.TRY:
+            raise TypeError(f"only a try can add child branches, not a {self.operation} handler")
+        child = Branch(name, url, payload, **options)
+        return partial(self._coordinator().add_branch, self.transaction_id, child, parent=self.name, run=self.run)
+
+    def _adopt(self, name: str, child: Any) -> Any:
+        full_name = protocol.child_name(self.name, name)
+        if full_name not in self.children:
+            self.children.append(full_name)
+        return child.result
+
+
+def _refusal(aborted: Aborted) -> Refused:
+    return Refused(str(aborted), "aborted")

@@ -1,0 +1,72 @@
+"""A user's function, with the checks on what goes into it and what comes out."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from marshmallow import Schema, ValidationError
+from sqlalchemy.util import await_
+
+from tcc import exact_json, protocol
+from tcc.errors import Refused, TCCError
+from tcc.participant.branch import BranchCall
+
+
+class BadResult(TCCError):
+    """What a handler returned cannot be its reply. Its writes are rolled back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    function: Callable[..., Any]
+    operation: str
+    schema: Schema | None
+    has_result: bool
+    is_async: bool
+
+    def load(self, payload: Any) -> Any:
+        if self.schema is None:
+            return payload
+        try:
+            return self.schema.load(payload)
+        except ValidationError as error:
+            raise Refused("; ".join(_faults(error.messages, "payload")), "invalid_payload") from None
+
+    def run(self, session: Any, branch: BranchCall) -> bytes | None:
+        """The function's result as JSON."""
+        returned = self.function(session, branch)
+        if self.is_async:
+            returned = await_(returned)
+        self._refuse_false_success(returned)
+        if returned is None or not self.has_result:
+            return None
+        try:
+            result = exact_json.dumps(returned)
+            exact_json.loads(result)  # Or a confirm or cancel could never read it.
+        except exact_json.JSONError as error:
+            raise BadResult(f"the {self.operation} handler's result is not JSON: {error}") from None
+        if len(result) > protocol.MAX_REPLY_BYTES:
+            raise BadResult(f"the {self.operation} handler's result is over {protocol.MAX_REPLY_BYTES} bytes")
+        return result
+
+    def _refuse_false_success(self, returned: Any) -> None:
+        if inspect.iscoroutine(returned) or inspect.isgenerator(returned):
+            returned.close()
+            raise BadResult(f"the {self.operation} handler returned a {type(returned).__name__}, so it never ran")
+        # The ways in which a web view reports failure.
+        is_pair = type(returned) is tuple and len(returned) > 1
+        status = returned[1] if is_pair else getattr(returned, "status_code", None)
+        if isinstance(status, int) and 400 <= status < 600:
+            raise BadResult(f"the {self.operation} handler returned HTTP status {status}; raise Refused to say no")
+
+
+def _faults(messages: Any, path: str) -> Iterator[str]:
+    if isinstance(messages, dict):
+        for field, inner in messages.items():
+            yield from _faults(inner, path if field == "_schema" else f"{path}.{field}")
+    elif isinstance(messages, list):
+        for inner in messages:
+            yield from _faults(inner, path)
+    else:
+        yield f"{path}: {messages}"

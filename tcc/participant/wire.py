@@ -1,0 +1,105 @@
+"""Reading a coordinator's call and writing the reply."""
+
+import hashlib
+import hmac
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from tcc import exact_json, protocol
+from tcc.barrier.table import Call
+from tcc.errors import Refused, RequestError
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class Request(NamedTuple):
+    call: Call
+    payload: Any
+    traceparent: str | None
+
+
+def read_request(operation: str, headers: Mapping[str, str], body: bytes, secret: str | None) -> Request:
+    """Check a call that reached the route of `operation`. Raises `RequestError`."""
+    if len(body) > protocol.MAX_REQUEST_BYTES:
+        raise too_large()
+    headers = {name.lower(): value for name, value in headers.items()}
+    if secret:
+        _verify(secret, headers, body)
+    if headers.get(protocol.OPERATION_HEADER.lower()) != operation:
+        raise RequestError(400, "wrong_operation", f"must be {operation} on this route", protocol.OPERATION_HEADER)
+    try:
+        payload = exact_json.loads(body or b"null")
+    except exact_json.JSONError as error:
+        raise RequestError(400, "invalid_json", str(error), "body") from None
+    call = Call(
+        _name(headers, protocol.TRANSACTION_HEADER),
+        _name(headers, protocol.RUN_HEADER),
+        _name(headers, protocol.BRANCH_HEADER),
+        operation,
+        _started_ms(headers),
+        hashlib.sha256(exact_json.canonical(payload)).hexdigest(),
+    )
+    return Request(call, payload, headers.get("traceparent"))
+
+
+def too_large() -> RequestError:
+    return RequestError(413, "too_large", f"is over {protocol.MAX_REQUEST_BYTES} bytes", "body")
+
+
+def done(result: bytes | None = None, children: bytes | None = None) -> Reply:
+    headers = {protocol.CHILDREN_HEADER: children.decode()} if children else {}
+    return _reply(200, result or b"null", headers)
+
+
+def pending(retry_after: float | None) -> Reply:
+    headers = {} if retry_after is None else {"Retry-After": str(max(0, math.ceil(retry_after)))}
+    return error(202, "pending", "the work is under way", headers)
+
+
+def refused(refusal: Refused) -> Reply:
+    is_named_by_class = refusal.code == "refused" and type(refusal) is not Refused
+    return error(409, type(refusal).__name__ if is_named_by_class else refusal.code, refusal.message)
+
+
+def rejected(problem: RequestError) -> Reply:
+    return error(problem.status, problem.code, str(problem))
+
+
+def error(status: int, code: str, message: object, headers: dict[str, str] | None = None) -> Reply:
+    text = str(message)[:2000].encode(errors="replace").decode()
+    return _reply(status, exact_json.dumps({"code": str(code), "message": text}), headers or {})
+
+
+def _reply(status: int, body: bytes, headers: dict[str, str]) -> Reply:
+    return Reply(status, {"Content-Type": "application/json", **headers}, body)
+
+
+def _verify(secret: str, headers: Mapping[str, str], body: bytes) -> None:
+    given = headers.get(protocol.SIGNATURE_HEADER.lower(), "")
+    if not hmac.compare_digest(given.encode(), protocol.sign(secret, headers, body).encode()):
+        # 401 is an unknown outcome. A mismatched secret must not pass for the participant saying no.
+        detail = "is missing or wrong; the coordinator and the participant need the same TCC_SECRET"
+        raise RequestError(401, "bad_signature", detail, protocol.SIGNATURE_HEADER)
+
+
+def _name(headers: Mapping[str, str], header: str) -> str:
+    value = headers.get(header.lower(), "")
+    if not protocol.is_name(value):
+        raise RequestError(400, "bad_header", f"must be {protocol.NAME_RULE}", header)
+    return value
+
+
+def _started_ms(headers: Mapping[str, str]) -> int:
+    try:
+        started = datetime.fromisoformat(headers.get(protocol.STARTED_HEADER.lower(), "").upper())
+    except ValueError:
+        started = None
+    if started is None or started.tzinfo is None:
+        raise RequestError(400, "bad_header", "must be a time such as 2030-01-31T12:00:00Z", protocol.STARTED_HEADER)
+    return round(started.timestamp() * 1000)
