@@ -191,17 +191,17 @@ class Participant:
                 handler.load(request.payload),
                 exact_json.loads(result) if result else None,
                 request.traceparent,
-                children.decode().split(",") if children else [],
+                list(children),
                 self._client,
             )
             try:
                 result = handler.run(session, branch)
             except Pending as pending:
-                self._barrier.leave(_connection(session), call, None, children=_joined(branch.children))
+                self._barrier.leave(_connection(session), call, None, children=branch.children)
                 return wire.pending(pending.retry_after)
-            children = _joined(branch.children)
+            children = branch.children
             self._barrier.leave(_connection(session), call, rule.state, result, children)
-        return wire.done(result if handler.has_result else None, children if is_try else None)
+        return wire.done(result if handler.has_result else None, children if is_try else ())
 
     def _client(self) -> Any:
         if self._coordinator is None:
@@ -252,7 +252,3 @@ def _check_method_name(name: str) -> None:
 
 def _connection(session: Any) -> Connection:
     return blocking_session(session).connection()
-
-
-def _joined(children: list[str]) -> bytes | None:
-    return ",".join(children).encode() or None

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -52,8 +52,8 @@ def too_large() -> RequestError:
     return RequestError(413, "too_large", f"is over {protocol.MAX_REQUEST_BYTES} bytes", "body")
 
 
-def done(result: bytes | None = None, children: bytes | None = None) -> Reply:
-    headers = {protocol.CHILDREN_HEADER: children.decode()} if children else {}
+def done(result: bytes | None, children: Sequence[str]) -> Reply:
+    headers = {protocol.CHILDREN_HEADER: ",".join(children)} if children else {}
     return _reply(200, result or b"null", headers)
 
 

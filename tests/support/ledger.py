@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, Integer, MetaData, String, Table, select
 
-from tcc import Participant, exact_json, protocol, sql
+from tcc import Participant, exact_json, protocol
 
 effects = Table(
     "effects",
     MetaData(),
     Column("id", Integer, primary_key=True),
-    Column("transaction_id", sql.Name(), index=True),
+    Column("transaction_id", String(128), index=True),
     Column("operation", String(32)),
 )
 

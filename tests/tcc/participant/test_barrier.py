@@ -1,7 +1,6 @@
 """The barrier under repeats, races and failing handlers, on every database."""
 
 import itertools
-import os
 import signal
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from tcc import Pending, Refused
 from tests.support.ledger import Ledger, effect
+from tests.support.processes import ROOT
 
 PATIENCE = 60
 OPERATIONS = ("try", "confirm", "cancel")
@@ -122,8 +122,7 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 def test_scenario_10_duplicates_after_a_kill_between_commit_and_reply(ledger, id):
     command = [sys.executable, "-c", KILLED_BEFORE_ITS_REPLY, str(ledger.engine.url), id]
-    root = os.path.dirname(sys.modules["tests.support"].__path__[0])
-    assert subprocess.run(command, cwd=os.path.dirname(root)).returncode == -signal.SIGKILL
+    assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL
     ledger.hooks["try"] = raising(AssertionError("ran again"))
     answers = at_once(lambda _: ledger.call("try", id), range(16))
     assert answers == [answers[0]] * 16
