@@ -6,7 +6,8 @@ from click.testing import CliRunner
 
 from coordinator.cli import main
 from tcc.check import Fault, Probe, Status, Target, check
-from tests.support.processes import free_port
+from tcc.check.cases import CASES
+from tests.support.processes import ROOT, free_port
 from tests.support.recorder import Answer
 from tests.tcc.check import participants as p
 
@@ -195,3 +196,10 @@ def test_bad_options_are_refused_before_any_call(recorder, options, cause):
     result = tcc_check(recorder.url, *options)
     assert (result.exit_code, recorder.calls()) == (2, [])
     assert cause in result.output
+
+
+def test_the_manual_lists_every_case_with_its_fault():
+    rows = [line.strip("| ").split(" | ") for line in (ROOT / "docs/checker.md").read_text().splitlines()]
+    listed = {(row[0], row[-1]) for row in rows}
+    names = {"try": "try", "cancel": "cancel"}
+    assert {(case.name.format_map(names), str(case.fault)) for case in CASES} <= listed
