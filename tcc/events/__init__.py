@@ -1,0 +1,12 @@
+"""Events that commit with a service's own writes, are handled once, and can form a saga with no coordinator."""
+
+from tcc.events import outbox
+from tcc.events.event import Event
+from tcc.events.inbox import Retry
+from tcc.events.queue_server import QueueServer
+from tcc.events.relay import Relay
+from tcc.events.subscriber import Subscriber
+from tcc.events.tables import add_tables, create_tables
+from tcc.events.workers import run
+
+__all__ = ["Event", "QueueServer", "Relay", "Retry", "Subscriber", "add_tables", "create_tables", "outbox", "run"]

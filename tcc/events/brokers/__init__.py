@@ -1,0 +1,91 @@
+"""The little that events and queue branches need of a message broker, and the two brokers that provide it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tcc.errors import TCCError
+
+DEFAULT_BROKER = "sqlite:///tcc-broker.db"
+PREFETCH = 256  # How many unacknowledged messages one subscription may hold.
+UNROUTABLE = "unroutable: no queue takes it"
+
+
+class BrokerURLError(TCCError, ValueError):
+    """The broker's URL cannot be used. The message never repeats the URL, which may hold a password."""
+
+
+class BrokerUnavailable(TCCError):
+    """The broker cannot be reached. What was being published may or may not have arrived."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """`route` is a topic, or the name of a queue if the message is `direct`. Only foreign messages lack an id."""
+
+    id: str | None
+    route: str
+    body: bytes
+    headers: dict[str, str] = field(default_factory=dict)
+    direct: bool = False
+    reply_to: str | None = None
+    correlation_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """A durable queue and the topic patterns it takes. An `ordered` one serves one subscription at a time."""
+
+    name: str
+    topics: tuple[str, ...] = ()
+    ordered: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    message: Message
+    tag: int
+    redelivered: bool
+
+
+class Subscription(Protocol):
+    def receive(self, timeout: float) -> list[Delivery]:
+        """The next messages in queue order, or none. Call it at least once a second, or they may go to others."""
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        """Remove the message from the queue. Any thread may call this; if it is lost, the message comes again."""
+
+    def close(self) -> None:
+        """Give back what was not acknowledged."""
+
+
+class Broker(Protocol):
+    """Connects on first use and again after a failure. Every method blocks, and may be called from any thread."""
+
+    def declare(self, queue: Queue) -> None:
+        """Create the queue if it is missing, and add its topics."""
+
+    def publish(self, messages: Sequence[Message]) -> list[str | None]:
+        """For each message, `None` once the broker has it on disk, or the reason why it was not taken."""
+
+    def subscribe(self, queue: Queue) -> Subscription:
+        """Declare the queue and start taking its messages."""
+
+    def close(self) -> None: ...
+
+
+def open_broker(url: str | None = None) -> Broker:
+    """The broker at the URL, else at `TCC_BROKER`, else the embedded one in the working directory."""
+    url = (url or os.environ.get("TCC_BROKER") or DEFAULT_BROKER).strip()
+    if url.startswith("sqlite:///"):
+        from tcc.events.brokers.embedded import EmbeddedBroker
+
+        return EmbeddedBroker(url)
+    if not url.startswith(("amqp://", "amqps://")):
+        raise BrokerURLError("a broker's URL looks like amqp://user:password@host/vhost or sqlite:///broker.db")
+    try:
+        from tcc.events.brokers.amqp import AMQPBroker
+    except ImportError:
+        raise BrokerURLError("aio-pika is not installed; it comes with the toolkit's extra [amqp]") from None
+    return AMQPBroker(url)

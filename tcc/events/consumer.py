@@ -1,0 +1,88 @@
+"""Takes a queue's messages, handles several at a time, and acknowledges each only once it has been handled."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from tcc.events.brokers import Broker, BrokerUnavailable, Delivery, Queue, Subscription
+from tcc.events.event import KEY_HEADER
+from tcc.events.workers import Step, Worker
+
+_RECEIVE_SECONDS = 0.1
+
+_Line = deque[tuple[Subscription, Delivery]]
+
+
+class Consumer(Worker):
+    """Messages with one key are handled one after another. If `handle` raises, it is called again after a pause."""
+
+    def __init__(
+        self, label: str, broker: Broker, queue: Queue, handle: Callable[[Delivery], None], threads: int
+    ) -> None:
+        if threads < 1:
+            raise ValueError(f"threads must be at least 1, not {threads}")
+        super().__init__(label)
+        self._broker = broker
+        self._queue = queue
+        self._handle = handle
+        self._thread_count = threads
+        self._subscription: Subscription | None = None
+        self._lines: dict[Hashable, _Line] = {}
+        self._lines_lock = threading.Lock()
+
+    def _open(self) -> Iterable[Step]:
+        self._pool = ThreadPoolExecutor(self._thread_count, self.label)
+        # So that the queue exists when `start()` returns. If the broker is away, the first step says so.
+        with contextlib.suppress(BrokerUnavailable):
+            self._subscription = self._broker.subscribe(self._queue)
+        return [self._receive]
+
+    def _close(self) -> None:
+        self._pool.shutdown()
+        self._unsubscribe()
+        self._broker.close()
+
+    def _receive(self) -> float:
+        subscription = self._subscription = self._subscription or self._broker.subscribe(self._queue)
+        try:
+            deliveries = subscription.receive(_RECEIVE_SECONDS)
+        except BrokerUnavailable:
+            self._unsubscribe()
+            raise
+        for delivery in deliveries:
+            key = delivery.message.headers.get(KEY_HEADER) or object()
+            with self._lines_lock:
+                line = self._lines.setdefault(key, deque())
+                line.append((subscription, delivery))
+                if len(line) == 1:
+                    self._pool.submit(self._work_off, key, line)
+        return 0
+
+    def _unsubscribe(self) -> None:
+        subscription, self._subscription = self._subscription, None
+        if subscription is not None:
+            with contextlib.suppress(BrokerUnavailable):
+                subscription.close()
+
+    def _work_off(self, key: Hashable, line: _Line) -> None:
+        while True:
+            self._settle(*line[0])
+            with self._lines_lock:
+                line.popleft()
+                if not line:
+                    del self._lines[key]
+                    return
+
+    def _settle(self, subscription: Subscription, delivery: Delivery) -> None:
+        failures = 0
+        # What an ended subscription held comes again, in order, through the next one.
+        while subscription is self._subscription and not self._stopping.is_set() and threading.main_thread().is_alive():
+            try:
+                self._handle(delivery)
+                subscription.acknowledge(delivery)
+                return
+            except Exception as error:
+                failures += 1
+                self._stopping.wait(self._report(error, failures))

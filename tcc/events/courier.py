@@ -1,0 +1,149 @@
+"""Carries the outbox's rows for one destination, in order per key.
+
+A row is sent only once the one before it under its key has been confirmed, and is deleted only after that. So the
+first copy of each message arrives in order, however many relays run, pause or die.
+"""
+
+import itertools
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from tcc import sql
+from tcc.events.destinations import Rejection, Send
+from tcc.events.tables import READY, error_bytes, outbox, reading, writing
+from tcc.events.turns import Turn
+from tcc.events.workers import backoff, log
+
+_BATCH_ROWS = 500
+_BATCH_BYTES = 8 * 1024 * 1024
+_BATCH_SECONDS = 0.5
+_STANDBY_SECONDS = 0.2
+_RETRY_ROWS = 200  # Per look, so that a heap of rejected rows cannot crowd out new ones.
+_RETRY_LOOK_SECONDS = 0.2
+_RETRY_SECONDS = (0.2, 30)
+
+_CONTENT = sa.select(*outbox.c["position", "id", "topic", "ordering_key", "headers", "body", "attempts"])
+# Rows are written one position at a time. Given a list or a range, MySQL scans, and waits at every row that a service
+# has yet to commit.
+_AT_POSITION = outbox.update().where(outbox.c.position == sa.bindparam("at"), outbox.c.due_at.is_not(None))
+_MYSQL_DELETE = sa.text(
+    "DELETE o FROM JSON_TABLE(:positions, '$[*]' COLUMNS (position BIGINT PATH '$')) listed"
+    f" STRAIGHT_JOIN {outbox.name} o FORCE INDEX (PRIMARY) ON o.position = listed.position"
+)
+
+
+class Courier:
+    def __init__(self, engine: sa.Engine, destination: str, send: Send, poll_seconds: float) -> None:
+        self.turn = Turn(engine, destination)
+        self._engine = engine
+        self._send = send
+        self._poll_seconds = poll_seconds
+        self._here = outbox.c.destination == destination
+        self._looked_at = 0.0
+        earlier = outbox.alias("earlier")
+        held_back = sa.exists().where(
+            earlier.c.ordering_key == outbox.c.ordering_key,
+            earlier.c.due_at > READY,
+            earlier.c.position < outbox.c.position,
+        )
+        self._ready = (
+            sa.select(outbox.c.position, sa.func.length(outbox.c.body))
+            .where(self._here, outbox.c.due_at == READY, ~held_back)
+            .order_by(outbox.c.position)
+            .limit(_BATCH_ROWS)
+        )
+
+    def step(self) -> float:
+        self._release_due_rows()
+        with reading(self._engine) as connection:
+            ready = connection.execute(self._ready).all()
+        if not ready:
+            self.turn.rest()
+            return self._poll_seconds
+        if not self.turn.take():
+            return _STANDBY_SECONDS
+        sizes_before = itertools.accumulate((size for _, size in ready), initial=0)
+        positions = [row[0] for row, before in zip(ready, sizes_before, strict=False) if before < _BATCH_BYTES]
+        with reading(self._engine) as connection:
+            rows = connection.execute(_CONTENT.where(outbox.c.position.in_(positions)).order_by("position")).all()
+        self._deliver(rows)
+        return 0
+
+    def _deliver(self, rows: Sequence[Any]) -> None:
+        delivered: list[int] = []
+        rejected: list[tuple[Any, Rejection]] = []
+        deadline = time.monotonic() + _BATCH_SECONDS
+        try:
+            for wave in _waves(rows):
+                held = {row.ordering_key for row, _ in rejected} - {None}
+                free = [row for row in wave if row.ordering_key not in held]
+                if not free or time.monotonic() > deadline:
+                    break
+                for row, rejection in zip(free, self._send(free), strict=True):
+                    if rejection is None:
+                        delivered.append(row.position)
+                    else:
+                        rejected.append((row, rejection))
+        finally:
+            if delivered or rejected:
+                self._settle(delivered, rejected)
+
+    def _settle(self, delivered: list[int], rejected: list[tuple[Any, Rejection]]) -> None:
+        with writing(self._engine) as connection:
+            if delivered:
+                _delete(connection, delivered)
+            for row, rejection in rejected:
+                _postpone(connection, row, rejection)
+        news = Counter((row.topic, rejection.reason) for row, rejection in rejected if row.attempts == 0)
+        for (topic, reason), count in news.items():
+            log.warning("%d x %s kept in the outbox (see `tcc events list`): %r", count, topic, reason)
+
+    def _release_due_rows(self) -> None:
+        if time.monotonic() - self._looked_at < _RETRY_LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        due = self._here & (outbox.c.due_at > READY) & (outbox.c.due_at <= time.time())
+        oldest = sa.select(outbox.c.position).where(due).order_by(outbox.c.due_at, outbox.c.position)
+        with reading(self._engine) as connection:
+            positions = connection.scalars(oldest.limit(_RETRY_ROWS)).all()
+        if positions:
+            with writing(self._engine) as connection:
+                _set_due(connection, positions, READY)
+
+
+def _waves(rows: Sequence[Any]) -> list[list[Any]]:
+    """The first row of every key with all that have no key, then the second of every key, and so on."""
+    waves = defaultdict(list)
+    seen: Counter[str] = Counter()
+    for row in rows:
+        waves[seen[row.ordering_key]].append(row)
+        if row.ordering_key is not None:
+            seen[row.ordering_key] += 1
+    return list(waves.values())
+
+
+def _postpone(connection: sa.Connection, row: Any, rejection: Rejection) -> None:
+    attempts = row.attempts + 1
+    due_at = None if rejection.final else time.time() + backoff(attempts, *_RETRY_SECONDS)
+    failure = {"attempts": attempts, "due_at": due_at, "last_error": error_bytes(rejection.reason)}
+    connection.execute(_AT_POSITION, {"at": row.position, **failure})
+    if row.ordering_key is not None:
+        # The rows behind it are held back anyway. Postponing them too spares every poll from passing over them.
+        behind = (outbox.c.ordering_key == row.ordering_key) & (outbox.c.due_at == READY)
+        _set_due(connection, connection.scalars(sa.select(outbox.c.position).where(behind)).all(), due_at)
+
+
+def _set_due(connection: sa.Connection, positions: Sequence[int], due_at: float | None) -> None:
+    if positions:
+        connection.execute(_AT_POSITION, [{"at": position, "due_at": due_at} for position in positions])
+
+
+def _delete(connection: sa.Connection, positions: list[int]) -> None:
+    if connection.dialect.name in sql.MYSQL_DIALECTS:
+        connection.execute(_MYSQL_DELETE, {"positions": str(positions)})
+    else:
+        connection.execute(outbox.delete().where(outbox.c.position.in_(positions)))

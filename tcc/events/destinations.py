@@ -1,0 +1,73 @@
+"""Where a relay takes outbox rows: events to the broker, and requests that start a transaction to the coordinator."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tcc.errors import RequestError
+from tcc.events.brokers import Broker, Message
+from tcc.events.event import (
+    CAUSE_HEADER,
+    END_HEADER,
+    PUBLISHED_HEADER,
+    SAGA_HEADER,
+    SAGA_QUEUE,
+    SOURCE_HEADER,
+    SagaReport,
+)
+
+_CONCURRENT_SUBMISSIONS = 16
+
+
+class Rejection(NamedTuple):
+    """Why a row was not taken. After a `final` one it is parked instead of retried."""
+
+    reason: str
+    final: bool = False
+
+
+# Says for each row that it was taken (`None`) or rejected. It raises if the destination cannot be reached.
+Send = Callable[[Sequence[Any]], list[Rejection | None]]
+
+
+def send_events(broker: Broker, rows: Sequence[Any]) -> list[Rejection | None]:
+    events: list[Message] = []
+    reports: list[Message] = []
+    for row in rows:
+        headers = msgspec.json.decode(row.headers)
+        if END_HEADER not in headers:
+            events.append(Message(row.id, row.topic, row.body, headers))
+        if SAGA_HEADER in headers:
+            reports.append(_report(row, headers))
+    # Reports are unroutable whenever no coordinator listens, which is no fault.
+    reasons = zip(events, broker.publish(events + reports), strict=False)
+    rejections = {event.id: Rejection(reason) for event, reason in reasons if reason}
+    return [rejections.get(row.id) for row in rows]
+
+
+def send_submissions(submit: Callable[[bytes], object], rows: Sequence[Any]) -> list[Rejection | None]:
+    def send(row: Any) -> Rejection | None:
+        try:
+            submit(row.body)
+        except RequestError as error:
+            # An id in use is freed by a purge, and a request must not start by surprise weeks later.
+            return Rejection(f"{error.code}: {error}", final=error.code == "id_reused")
+        return None
+
+    with ThreadPoolExecutor(_CONCURRENT_SUBMISSIONS) as pool:
+        return list(pool.map(send, rows))
+
+
+def _report(row: Any, headers: dict[str, Any]) -> Message:
+    report = SagaReport(
+        saga=headers[SAGA_HEADER],
+        id=row.id,
+        published_at=headers[PUBLISHED_HEADER],
+        topic=None if END_HEADER in headers else row.topic,
+        source=headers.get(SOURCE_HEADER),
+        cause=headers.get(CAUSE_HEADER),
+        end=headers.get(END_HEADER),
+    )
+    return Message(f"{row.id}.report", SAGA_QUEUE, msgspec.json.encode(report), direct=True)

@@ -1,0 +1,237 @@
+"""Runs a message's handlers once, and keeps the message in a backlog for as long as they fail."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from tcc import sql
+from tcc.database import Database, TransactionBroken
+from tcc.errors import Refused
+from tcc.events.brokers import Delivery, Message
+from tcc.events.event import KEY_HEADER, PUBLISHED_HEADER, parse_time
+from tcc.events.tables import READY, backlog, error_bytes, inbox, storable
+from tcc.events.workers import backoff, describe, log
+from tcc.protocol import new_id
+
+PURGE_ROWS = 500
+
+_DUE_ROWS = 100
+_LINE_SECONDS = 1.0
+# A backlog row's columns hold names, so a foreign id or topic of any other shape is kept among its headers.
+_ID_HEADER, _TOPIC_HEADER = "TCC-Message-Id", "TCC-Topic"
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A failing message is tried `attempts` times in all, at intervals that double, and then parked."""
+
+    attempts: int = 10
+    interval: float = 1.0
+    max_interval: float = 300.0
+
+    def __post_init__(self) -> None:
+        if not (self.attempts >= 1 and 0 < self.interval <= self.max_interval):
+            raise ValueError(f"retries need attempts >= 1 and 0 < interval <= max_interval, not {self}")
+
+    def next_time(self, failures: int) -> float:
+        return time.time() + backoff(failures, self.interval, self.max_interval) * random.uniform(0.5, 1)
+
+
+class Inbox:
+    """`handle(session, message)` raises `Refused` for a message that no retry can help."""
+
+    def __init__(
+        self,
+        subscriber: str,
+        database: Database,
+        handle: Callable[[Any, Message], None],
+        retry: Retry,
+        retention_seconds: float,
+    ) -> None:
+        self._subscriber = subscriber
+        self._transact = database.transact
+        self._handle = handle
+        self._retry = retry
+        self._retention_seconds = retention_seconds
+        mine = inbox.c.subscriber == subscriber
+        self._record = mine & (inbox.c.id == sa.bindparam("message"))
+        self._find_record = sa.select(inbox.c.id).where(self._record)
+        self._first_of_key = (
+            sa.select(*backlog.c["position", "attempts", "due_at", "ordering_key"])
+            .where(backlog.c.subscriber == subscriber, backlog.c.ordering_key == sa.bindparam("key"))
+            .order_by(backlog.c.position)
+            .limit(1)
+        )
+
+    def receive(self, delivery: Delivery) -> None:
+        """When this returns the message has been handled or stored, and may be acknowledged."""
+        message = delivery.message
+        if doubt := self._doubt(message):
+            self._keep(message, 0, None, doubt)
+        elif delivery.redelivered:
+            # It may be what ended the last process. The backlog counts an attempt before making it.
+            self._keep(message, 0, READY, None)
+        else:
+            try:
+                self._transact(partial(self._handle_new, message))
+            except BaseException as error:  # A handler's sys.exit() must not end the thread that others need.
+                self._keep(message, 1, *self._after_failure(message, 1, error))
+
+    def due(self) -> list[Any]:
+        """The backlog's rows that should be tried now: at most one for each key."""
+        earlier = backlog.alias("earlier")
+        held_back = sa.exists().where(
+            earlier.c.subscriber == self._subscriber,
+            earlier.c.ordering_key == backlog.c.ordering_key,
+            earlier.c.position < backlog.c.position,
+        )
+        query = (
+            sa.select(*self._first_of_key.selected_columns)
+            .where(backlog.c.subscriber == self._subscriber, backlog.c.due_at <= time.time(), ~held_back)
+            .order_by(backlog.c.due_at, backlog.c.position)
+            .limit(_DUE_ROWS)
+        )
+        return self._transact(lambda session: list(session.connection().execute(query)))
+
+    def work_off(self, row: Any) -> None:
+        """Try a row from `due`, and for a while those behind it."""
+        deadline = time.monotonic() + _LINE_SECONDS
+        while self._try_again(row) and time.monotonic() < deadline:
+            row = self._transact(partial(self._first_waiting, row.ordering_key))
+            if row is None or row.due_at is None or row.due_at > time.time():
+                return
+
+    def purge(self) -> int:
+        """Delete one batch of the records that are past the retention, and count them."""
+        return self._transact(self._purge_batch)
+
+    def _doubt(self, message: Message) -> str | None:
+        """Why nobody can tell whether the message is a duplicate."""
+        if not message.id:
+            return "the message has no id, so it may be a duplicate"
+        published_at = parse_time(message.headers.get(PUBLISHED_HEADER))
+        if published_at is not None and published_at < time.time() - self._retention_seconds:
+            return "the message is older than the inbox's retention, so it may be a duplicate"
+        return None
+
+    def _handle_new(self, message: Message, session: Any) -> None:
+        id = storable(message.id or "")
+        if not self._record_once(session, id):
+            return
+        if self._first_waiting(_key(message), session) is not None:
+            self._store(session, id, message, 0, READY, None)
+        else:
+            self._run(session, id, message)
+
+    def _run(self, session: Any, id: str, message: Message) -> None:
+        self._handle(session, message)
+        # PostgreSQL turns the commit into a silent rollback after an error that the handler swallowed.
+        if session.connection().execute(self._find_record, {"message": id}).first() is None:
+            raise TransactionBroken
+
+    def _keep(self, message: Message, attempts: int, due_at: float | None, error: str | None) -> None:
+        id = storable(message.id or new_id())
+
+        def keep(session: Any) -> bool:
+            if is_new := self._record_once(session, id):
+                self._store(session, id, message, attempts, due_at, error)
+            return is_new
+
+        if self._transact(keep) and due_at is None:
+            self._report_parked(id, error)
+
+    def _try_again(self, row: Any) -> bool:
+        this = backlog.c.position == row.position
+        unchanged = backlog.update().where(this, backlog.c.attempts == row.attempts, backlog.c.due_at.is_not(None))
+        if row.attempts >= self._retry.attempts:
+            cause = "the process ended while it was handling the message"
+            if self._update(unchanged.values(due_at=None, last_error=error_bytes(cause))):
+                self._report_parked(f"number {row.position}", cause)
+            return False
+        attempts = row.attempts + 1
+        if not self._update(unchanged.values(attempts=attempts, due_at=self._retry.next_time(attempts))):
+            return False
+        stored = self._transact(lambda session: session.connection().execute(sa.select(backlog).where(this)).first())
+        if stored is None:
+            return False
+        message = _restore(stored)
+        try:
+            self._transact(partial(self._handle_stored, stored, message))
+        except BaseException as error:
+            due_at, cause = self._after_failure(message, attempts, error)
+            self._update(backlog.update().where(this).values(due_at=due_at, last_error=error_bytes(cause)))
+            if due_at is None:
+                self._report_parked(stored.id, cause)
+            return False
+        return True
+
+    def _handle_stored(self, stored: Any, message: Message, session: Any) -> None:
+        # Whoever deletes the row runs the handlers, in the same transaction.
+        if session.connection().execute(backlog.delete().where(backlog.c.position == stored.position)).rowcount == 1:
+            self._record_once(session, stored.id)  # The first record may have been purged while the message waited.
+            self._run(session, stored.id, message)
+
+    def _after_failure(self, message: Message, attempts: int, error: BaseException) -> tuple[float | None, str]:
+        if isinstance(error, Refused):
+            return None, f"{error.code}: {error.message}"
+        log.warning(
+            "%s: attempt %d at %r %r failed", self._subscriber, attempts, message.route, message.id, exc_info=error
+        )
+        return self._retry.next_time(attempts) if attempts < self._retry.attempts else None, describe(error)
+
+    def _report_parked(self, id: str, cause: str | None) -> None:
+        log.error("%s parked message %s (see `tcc events list`): %r", self._subscriber, id, cause)
+
+    def _update(self, statement: sa.Update) -> bool:
+        return self._transact(lambda session: bool(session.connection().execute(statement).rowcount == 1))
+
+    def _record_once(self, session: Any, id: str) -> bool:
+        record = {"subscriber": self._subscriber, "id": id, "received_at": time.time()}
+        return sql.insert_if_absent(session.connection(), inbox, record)
+
+    def _first_waiting(self, key: str | None, session: Any) -> Any:
+        return None if key is None else session.connection().execute(self._first_of_key, {"key": key}).first()
+
+    def _store(
+        self, session: Any, id: str, message: Message, attempts: int, due_at: float | None, error: str | None
+    ) -> None:
+        row = {
+            "subscriber": self._subscriber,
+            "id": id,
+            "topic": storable(message.route),
+            "ordering_key": _key(message),
+            "headers": msgspec.json.encode(
+                {**message.headers, _ID_HEADER: message.id or id, _TOPIC_HEADER: message.route}
+            ),
+            "body": message.body,
+            "created_at": time.time(),
+            "due_at": due_at,
+            "attempts": attempts,
+            "last_error": error_bytes(error) if error else None,
+        }
+        session.connection().execute(backlog.insert(), row)
+
+    def _purge_batch(self, session: Any) -> int:
+        # A day's margin: the publisher's clock, which `_doubt` goes by, may be ahead of ours.
+        old = inbox.c.received_at < time.time() - self._retention_seconds - 86_400
+        query = sa.select(inbox.c.id).where(inbox.c.subscriber == self._subscriber, old).limit(PURGE_ROWS)
+        ids = [{"message": id} for id in session.connection().scalars(query)]
+        if ids:
+            session.connection().execute(inbox.delete().where(self._record), ids)
+        return len(ids)
+
+
+def _key(message: Message) -> str | None:
+    key = message.headers.get(KEY_HEADER)
+    return storable(key) if key else None
+
+
+def _restore(row: Any) -> Message:
+    headers = msgspec.json.decode(row.headers)
+    return Message(headers.pop(_ID_HEADER), headers.pop(_TOPIC_HEADER), row.body, headers)

@@ -1,0 +1,106 @@
+"""The messages that an outbox or an inbox could not get rid of, for operators to list, replay or discard."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from tcc import exact_json
+from tcc.barrier.rules import PHASES
+from tcc.events.tables import COORDINATOR, READY, backlog, outbox, reading, writing
+
+
+@dataclass(frozen=True)
+class KeptMessage:
+    """`place` is "outbox" or a subscriber's name. `behind` counts the later messages that wait under its key."""
+
+    place: str
+    id: str
+    topic: str
+    key: str | None
+    parked: bool
+    attempts: int
+    created_at: float
+    behind: int
+    error: str
+
+
+def list_kept(engine: sa.Engine, limit: int = 100) -> list[KeptMessage]:
+    """The oldest messages that have failed at least once."""
+    found = []
+    with reading(engine) as connection:
+        for table, owner in _places():
+            later = table.alias("later")
+            behind = sa.select(sa.func.count()).where(
+                later.c[owner.name] == owner,
+                later.c.ordering_key == table.c.ordering_key,
+                later.c.position > table.c.position,
+            )
+            columns = table.c["id", "topic", "ordering_key", "due_at", "attempts", "created_at", "last_error"]
+            query = sa.select(owner, behind.scalar_subquery(), *columns).where(table.c.last_error.is_not(None))
+            found += [_kept(table, row) for row in connection.execute(query.order_by(table.c.position).limit(limit))]
+    return sorted(found, key=lambda message: message.created_at)[:limit]
+
+
+def undelivered(engine: sa.Engine) -> tuple[int, float]:
+    """How many messages the outbox holds, and the age in seconds of the oldest. Both grow while no relay runs."""
+    with reading(engine) as connection:
+        count, oldest = connection.execute(sa.select(sa.func.count(), sa.func.min(outbox.c.created_at))).one()
+    return count, time.time() - oldest if count else 0
+
+
+def content(engine: sa.Engine, id: str) -> tuple[bytes, bytes] | None:
+    """A waiting message's headers, as JSON, and its body."""
+    with reading(engine) as connection:
+        for table, _ in _places():
+            if row := connection.execute(sa.select(table).where(table.c.id == id)).first():
+                is_submission = table is outbox and row.destination == COORDINATOR
+                return row.headers, _without_branch_headers(row.body) if is_submission else row.body
+    return None
+
+
+def replay(engine: sa.Engine, id: str | None = None, subscriber: str | None = None) -> int:
+    """Give a kept message, or all of them, a fresh set of attempts, starting now. Returns how many there were."""
+    with writing(engine) as connection:
+        return sum(
+            connection.execute(table.update().where(chosen).values(due_at=READY, attempts=0)).rowcount
+            for table, chosen in _choose(id, subscriber)
+        )
+
+
+def discard(engine: sa.Engine, id: str, subscriber: str | None = None) -> int:
+    """Delete a kept message for good, which lets those behind it go on. Returns how many there were."""
+    with writing(engine) as connection:
+        return sum(
+            connection.execute(table.delete().where(chosen)).rowcount for table, chosen in _choose(id, subscriber)
+        )
+
+
+def _places() -> list[tuple[sa.Table, sa.ColumnElement[str]]]:
+    return [(outbox, outbox.c.destination), (backlog, backlog.c.subscriber)]
+
+
+def _choose(id: str | None, subscriber: str | None) -> Iterator[tuple[sa.Table, sa.ColumnElement[bool]]]:
+    for table, owner in _places():
+        if subscriber is None or table is backlog:
+            conditions = [
+                column == value for column, value in ((table.c.id, id), (owner, subscriber)) if value is not None
+            ]
+            yield table, sa.and_(table.c.last_error.is_not(None), *conditions)
+
+
+def _kept(table: sa.Table, row: Any) -> KeptMessage:
+    owner, behind, id, topic, key, due_at, attempts, created_at, error = row
+    place = "outbox" if table is outbox else owner
+    return KeptMessage(place, id, topic, key, due_at is None, attempts, created_at, behind, error.decode())
+
+
+def _without_branch_headers(submission: bytes) -> bytes:
+    plan = exact_json.loads(submission)
+    for branch in plan.get("branches", ()):
+        for part in (branch, *(value for name, value in branch.items() if name in PHASES)):
+            if isinstance(part, dict) and "headers" in part:
+                part["headers"] = "(hidden)"
+    return exact_json.dumps(plan)

@@ -1,0 +1,75 @@
+"""Serves a `Participant` from a queue: the same handlers and barrier as over HTTP."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Self
+
+from tcc import protocol
+from tcc.events.brokers import UNROUTABLE, BrokerUnavailable, Delivery, Message, Queue, open_broker
+from tcc.events.calls import METHOD_HEADER, check_queue_name
+from tcc.events.consumer import Consumer
+from tcc.events.workers import Step, log
+from tcc.participant import Participant
+from tcc.participant.wire import Reply
+
+if TYPE_CHECKING:
+    from flask import Flask
+
+
+class QueueServer(Consumer):
+    """Answers the calls to `queue:NAME`, where `queue` defaults to the participant's name.
+
+    A call is acknowledged once its reply is with the broker. An async participant needs `async with`. A participant on
+    Flask-SQLAlchemy's `db` needs the `app`.
+    """
+
+    def __init__(
+        self,
+        participant: Participant,
+        queue: str | None = None,
+        *,
+        broker: str | None = None,
+        threads: int = 4,
+        app: "Flask | None" = None,
+    ) -> None:
+        name = check_queue_name(participant.name if queue is None else queue)
+        super().__init__(f"queue {name}", open_broker(broker), Queue(name), self._serve, threads)
+        self._participant = participant
+        self._context = app.app_context if app else nullcontext
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(self.start)
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.stop)
+
+    def _open(self) -> Iterable[Step]:
+        if self._participant.is_async and self._loop is None:
+            raise TypeError(f"participant {self._participant.name} is async: use `async with QueueServer(...)`")
+        return super()._open()
+
+    def _serve(self, delivery: Delivery) -> None:
+        call = delivery.message
+        status, headers, body = self._answer(call)
+        if not call.reply_to:
+            log.error("%s: message %r has no reply_to, so its answer %d goes nowhere", self.label, call.id, status)
+            return
+        headers = {**headers, protocol.STATUS_HEADER: str(status)}
+        reply = Message(protocol.new_id(), call.reply_to, body, headers, True, correlation_id=call.correlation_id)
+        [reason] = self._broker.publish([reply])
+        if reason == UNROUTABLE:  # The coordinator calls again, and the barrier replays the answer.
+            log.error("%s: the reply queue %r does not exist", self.label, call.reply_to)
+        elif reason:
+            raise BrokerUnavailable(reason)
+
+    def _answer(self, call: Message) -> Reply:
+        headers = {name.lower(): value for name, value in call.headers.items()}
+        method = headers.get(METHOD_HEADER.lower()) or headers.get(protocol.OPERATION_HEADER.lower(), "")
+        if self._participant.is_async and self._loop is not None:
+            answering = self._participant.handle_async(method, headers, call.body)
+            return asyncio.run_coroutine_threadsafe(answering, self._loop).result()
+        with self._context():
+            return self._participant.handle(method, headers, call.body)

@@ -1,0 +1,175 @@
+"""A service's handlers for events."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tcc import exact_json, protocol
+from tcc.barrier.table import Barrier
+from tcc.database import Database
+from tcc.errors import Refused
+from tcc.events.brokers import Message, Queue, open_broker
+from tcc.events.consumer import Consumer
+from tcc.events.event import Event, handling
+from tcc.events.inbox import PURGE_ROWS, Inbox, Retry
+from tcc.events.steps import SagaStep, invoke
+from tcc.events.topics import check_name, check_pattern, matches
+from tcc.events.workers import Step
+from tcc.participant.core import RETENTION, AnySchema, Participant
+from tcc.participant.handler import Handler
+
+if TYPE_CHECKING:
+    from flask import Flask
+
+F = TypeVar("F", bound=Callable[..., Any])
+_Invoke = Callable[[Handler, Any, Event], object]
+
+_BACKLOG_POLL_SECONDS = 0.2
+_PURGE_SECONDS = 3600
+
+
+class Subscriber(Consumer):
+    """Handlers `(session, event)` that each take effect once, in one local transaction with the inbox's record.
+
+    `database` is an Engine, a sessionmaker, or Flask-SQLAlchemy's `db` together with its `app`. `broker` defaults to
+    `TCC_BROKER`, else the embedded one. Duplicates are recognised for as long as `retention`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        database: Any,
+        *,
+        broker: str | None = None,
+        retry: Retry | None = None,
+        retention: timedelta = RETENTION,
+        threads: int = 4,
+        app: "Flask | None" = None,
+    ) -> None:
+        self.name = check_name("a subscriber's name", name)
+        if not isinstance(retention, timedelta) or retention < timedelta(hours=1):
+            raise ValueError(f"retention must be a timedelta of at least an hour, not {retention!r}")
+        local = Database(database)
+        if local.is_async:
+            raise TypeError(f"subscriber {name} runs in threads: give it a blocking Engine for the same database")
+        local.app = app
+        self._source = database
+        self._inbox = Inbox(name, local, self._dispatch, retry or Retry(), retention.total_seconds())
+        self._routes: list[tuple[tuple[str, ...], Callable[[Any, Event], object]]] = []
+        self._steps: set[str] = set()
+        queue = Queue(f"tcc.events.{name}", ordered=True)
+        super().__init__(f"subscriber {name}", open_broker(broker), queue, self._inbox.receive, threads)
+
+    def on(self, *topics: str, schema: AnySchema = None) -> Callable[[F], F]:
+        """Handle every event whose topic matches one of the patterns."""
+        return self._route(topics, schema, "event", invoke)
+
+    def action(
+        self, *topics: str, refused: str | None = None, step: str | None = None, schema: AnySchema = None
+    ) -> Callable[[Callable[..., Any]], "Action"]:
+        """A step of a choreographed saga, run once per saga. If it raises `Refused`, the topic `refused` is published.
+
+        `step` tells a subscriber's actions apart, and is stored.
+        """
+        name = self.name if step is None else check_name("a step's full name", protocol.child_name(self.name, step))
+        if name in self._steps:
+            raise ValueError(f"subscriber {self.name} already has the step {name}: name this one with step=")
+        saga_step = SagaStep(Barrier(self.name), name, None if refused is None else check_name("a topic", refused))
+        register = self._route(topics, schema, protocol.ACTION, saga_step.act)
+        self._steps.add(name)
+        return lambda function: Action(self, saga_step, register(function))
+
+    def declare(self) -> None:
+        """Have the broker keep events for this subscriber from now on. `start` does so too."""
+        try:
+            self._broker.declare(self._queue)
+        finally:
+            if not self._threads:
+                self._broker.close()
+
+    def purge_steps(self, older_than: timedelta = RETENTION) -> int:
+        """Delete the barrier's rows of sagas that started longer ago and will not be compensated any more."""
+        return Participant(self.name, self._source).purge(older_than)
+
+    def _route(self, topics: tuple[str, ...], schema: AnySchema, operation: str, call: _Invoke) -> Callable[[F], F]:
+        if not topics:
+            raise ValueError("a handler needs at least one topic")
+        patterns = tuple(map(check_pattern, topics))
+
+        def register(function: F) -> F:
+            if self._threads:
+                raise RuntimeError(f"{self.label} is running: add handlers before starting it")
+            if inspect.iscoroutinefunction(function):
+                raise TypeError(f"the handlers of {self.label} run in threads, and need `def`")
+            loader = schema() if isinstance(schema, type) else schema
+            handler = Handler(function, operation, loader, has_result=operation == protocol.ACTION, is_async=False)
+            self._routes.append((patterns, partial(call, handler)))
+            self._queue = Queue(self._queue.name, self._queue.topics + patterns, ordered=True)
+            return function
+
+        return register
+
+    def _dispatch(self, session: Any, message: Message) -> None:
+        handlers = [call for patterns, call in self._routes if any(matches(p, message.route) for p in patterns)]
+        if not handlers:  # Retried, since a newer release of the service may be about to take over.
+            raise LookupError(f"{self.label} has no handler for {message.route!r}")
+        for handler in handlers:
+            try:
+                event = Event(message.id or "", message.route, exact_json.loads(message.body), message.headers)
+            except exact_json.JSONError as error:
+                raise Refused(f"the body is not JSON: {error}", "invalid_json") from None
+            token = handling.set((self.name, event))
+            try:
+                handler(session, event)
+            finally:
+                handling.reset(token)
+
+    def _open(self) -> Iterable[Step]:
+        if not self._routes:
+            raise RuntimeError(f"{self.label} has no handlers")
+        self._retry_pool = ThreadPoolExecutor(self._thread_count, self.label)
+        self._retrying: dict[object, Future[None]] = {}
+        return [*super()._open(), self._work_off_backlog, self._purge]
+
+    def _close(self) -> None:
+        self._retry_pool.shutdown(cancel_futures=True)
+        super()._close()
+
+    def _work_off_backlog(self) -> float:
+        began = time.monotonic()
+        due = self._inbox.due()
+        # Looking takes longer when many messages wait behind parked ones, and is then done less often.
+        pause = max(_BACKLOG_POLL_SECONDS, min(5, 10 * (time.monotonic() - began)))
+        for row in due:
+            if (line := row.ordering_key or row.position) not in self._retrying:
+                self._retrying[line] = self._retry_pool.submit(self._inbox.work_off, row)
+        if not self._retrying:
+            return pause
+        wait(self._retrying.values(), timeout=pause)
+        for line in [line for line, work in self._retrying.items() if work.done()]:
+            self._retrying.pop(line).result()
+        return 0
+
+    def _purge(self) -> float:
+        return 0.05 if self._inbox.purge() == PURGE_ROWS else _PURGE_SECONDS
+
+
+@dataclass(frozen=True)
+class Action:
+    """A saga step's action. It can still be called as the function it was."""
+
+    subscriber: Subscriber
+    step: SagaStep
+    function: Callable[..., Any]
+
+    def __call__(self, session: Any, event: Event) -> Any:
+        return self.function(session, event)
+
+    def compensate(self, *topics: str, schema: AnySchema = None) -> Callable[[F], F]:
+        """Undo the action, if it happened, on any of these events. If it has not happened, it never will."""
+        return self.subscriber._route(topics, schema, protocol.COMPENSATE, self.step.compensate)

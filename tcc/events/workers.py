@@ -1,0 +1,103 @@
+"""What relays and consumers share: threads that repeat a step until they are stopped, whatever fails."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from sqlalchemy.exc import DBAPIError
+
+from tcc.errors import TCCError
+
+log = logging.getLogger("tcc.events")
+
+# A step does a bounded piece of work and returns how many seconds to wait before the next.
+Step = Callable[[], float]
+
+_STOP_SECONDS = 10
+
+
+class Worker:
+    """Runs between `start()` and `stop()`, or inside a `with` block. Start it after a fork, never before."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> Self:
+        if self._threads:
+            raise RuntimeError(f"{self.label} is already running")
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=[step, self._stopping], name=self.label, daemon=True)
+            for step in self._open()
+        ]
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def stop(self) -> None:
+        """Finish the work in hand and leave the rest for the next start."""
+        threads, self._threads = self._threads, []
+        self._stopping.set()
+        for thread in threads:
+            thread.join(_STOP_SECONDS)
+        if threads:
+            self._close()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _open(self) -> Iterable[Step]:
+        """The steps to repeat, each in a thread of its own."""
+        raise NotImplementedError
+
+    def _close(self) -> None:
+        raise NotImplementedError
+
+    def _repeat(self, step: Step, stopping: threading.Event) -> None:
+        failures = 0
+        while not stopping.is_set():
+            try:
+                pause, failures = step(), 0
+            except Exception as error:
+                failures += 1
+                pause = self._report(error, failures)
+            stopping.wait(pause)
+
+    def _report(self, error: Exception, failures: int) -> float:
+        """Log ever less often, and return the seconds to wait."""
+        if failures & (failures - 1) == 0:
+            expected = isinstance(error, TCCError | DBAPIError)
+            log.warning("%s will try again: %r", self.label, describe(error), exc_info=not expected)
+        return backoff(failures, 0.1, 2)
+
+
+def run(*workers: Worker) -> None:
+    """Run the workers until SIGTERM or Ctrl-C. For the main thread of a process that does nothing else."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for worker in workers:
+            worker.start()
+        threading.Event().wait()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        for worker in workers:
+            worker.stop()
+
+
+def backoff(failures: int, first: float, longest: float) -> float:
+    return min(longest, first * 2.0 ** min(failures - 1, 60))
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, DBAPIError) and error.orig is not None:
+        error = error.orig  # SQLAlchemy's own text repeats the statement's parameters.
+    return str(error) if isinstance(error, TCCError) else f"{type(error).__name__}: {error}"
