@@ -1,0 +1,80 @@
+import importlib.metadata
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from coordinator.cli.new import new
+from tests.support.processes import environment
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def tcc_new(*arguments):
+    return CliRunner().invoke(new, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize("framework", ["flask", "fastapi"])
+@pytest.mark.parametrize("kind", ["tcc", "saga"])
+def test_a_new_service_passes_its_own_tests(framework, kind):
+    assert tcc_new("stock", "--framework", framework, "--kind", kind).exit_code == 0
+    command = [sys.executable, "-m", "pytest", "-q"]
+    env = environment({"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1})
+    tests = subprocess.run(command, cwd="stock", env=env, capture_output=True, text=True)
+    assert tests.returncode == 0, tests.stdout
+    assert not list(Path().rglob("*.db"))
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("Order-Service", "such as order_service"),
+        ("2fast", "starting with a letter"),
+        (".", "cannot name a Python package"),
+        ("class", "keyword; try class_service"),
+        *((name, f"hide the Python module of that name; try {name}_service") for name in ("email", "tcc", "tests")),
+    ],
+)
+def test_an_awkward_name_gets_advice_and_no_files(name, advice):
+    result = tcc_new(name)
+    assert result.exit_code == 1
+    assert advice in result.output
+    assert not list(Path().iterdir())
+
+
+def test_nothing_is_written_beside_a_file_that_would_be_overwritten():
+    readme = Path("services/stock/README.md")
+    readme.parent.mkdir(parents=True)
+    readme.write_text("mine")
+    assert f"{readme} already exists" in tcc_new("services/stock").output
+    assert (list(readme.parent.iterdir()), readme.read_text()) == ([readme], "mine")
+    readme.rename(readme.with_name("notes.md"))
+    assert tcc_new("services/stock").exit_code == 0
+
+
+def test_a_file_in_the_way_is_one_clear_line():
+    Path("stock").write_text("mine")
+    assert tcc_new("stock").output.startswith("Error: cannot write stock")
+
+
+@pytest.mark.parametrize(
+    ("origin", "requirements"),
+    [
+        (None, []),
+        ({"url": "file:///w/toolkit.whl"}, ["tcc-toolkit @ file:///w/toolkit.whl"]),
+        ({"url": "file:///w", "vcs_info": {"vcs": "git", "commit_id": "abc"}}, ["tcc-toolkit @ git+file:///w@abc"]),
+    ],
+)
+def test_the_toolkit_is_required_by_its_origin_and_never_by_name_alone(origin, requirements, monkeypatch):
+    Path("direct_url.json").write_text(json.dumps(origin) if origin else "")
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [importlib.metadata.PathDistribution(Path())])
+    tcc_new("stock")
+    dependencies = tomllib.loads(Path("stock/pyproject.toml").read_text())["project"]["dependencies"]
+    assert [line for line in dependencies if "tcc" in line] == requirements
