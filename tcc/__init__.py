@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tcc.errors import Aborted, OutcomeUnknown, Pending, Refused, RequestError, TCCError
 
 if TYPE_CHECKING:
-    from tcc.client import Branch, Client, Step, Transaction
+    from tcc.client import Branch, Client, NoAnswer, Step, Transaction
     from tcc.client.asynchronous import AsyncClient
     from tcc.participant import Participant
 
@@ -15,6 +15,7 @@ __all__ = [
     "AsyncClient",
     "Branch",
     "Client",
+    "NoAnswer",
     "OutcomeUnknown",
     "Participant",
     "Pending",
@@ -30,6 +31,7 @@ _MODULES = {
     "AsyncClient": "tcc.client.asynchronous",
     "Branch": "tcc.client",
     "Client": "tcc.client",
+    "NoAnswer": "tcc.client",
     "Participant": "tcc.participant",
     "Step": "tcc.client",
     "Transaction": "tcc.client",

@@ -72,9 +72,12 @@ def is_foreign(plan: Plan, operation: str) -> bool:
 
 
 def needs_result(operation: Operation | None) -> bool:
-    if operation is None:
-        return False
-    return bool(PLACEHOLDER.search(operation.url)) or b'"{result' in bytes(operation.body)
+    return operation is not None and (bool(PLACEHOLDER.search(operation.url)) or body_needs_result(operation))
+
+
+def body_needs_result(operation: Operation) -> bool:
+    """Only a body that the caller wrote for a foreign API is a template. Any other is data."""
+    return operation.foreign and b'"{result' in bytes(operation.body)
 
 
 def fill_url(url: str, result: Any) -> str:

@@ -12,6 +12,7 @@ LATEST_ATTEMPTS_KEPT = 7
 class Call(Struct, frozen=True):
     """To be sent once the write that marks it is durable."""
 
+    run: str
     branch: str
     operation: str
     attempt: int
@@ -20,9 +21,10 @@ class Call(Struct, frozen=True):
 class Calls:
     """Indexes over the branches, so that one event costs the same however many branches there are."""
 
-    __slots__ = ("changed", "flying", "stuck", "waiting")
+    __slots__ = ("changed", "flying", "run", "stuck", "waiting")
 
     def __init__(self, transaction: Transaction) -> None:
+        self.run = transaction.run
         self.flying: dict[str, Branch] = {}
         self.waiting: dict[str, Branch] = {}
         self.stuck: dict[str, Branch] = {}
@@ -94,7 +96,7 @@ class Calls:
             progress.started_at = now
         self.flying[name] = self.waiting.pop(name)
         self.changed.add(name)
-        return Call(name, progress.operation or "", progress.attempts)
+        return Call(self.run, name, progress.operation or "", progress.attempts)
 
     def remember(self, branch: Branch, operation: str, number: int, reply: Reply, now: float) -> None:
         """Adds an attempt to the branch's history, which keeps the first and the latest."""

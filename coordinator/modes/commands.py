@@ -133,6 +133,7 @@ def _repair(rules: Rules, branch: Branch, repair: Repair) -> None:
     headers = {name: value for name, value in plan.headers.items() if name.lower() not in replaced} | repair.headers
     branch.plan = structs.replace(plan, url=repair.url or plan.url, operations=operations, headers=headers)
     rules.replanned.append(branch.name)
+    rules.repaired(branch, repair)
     _audit(rules, "repair", branch.name, "; ".join(changes))
 
 

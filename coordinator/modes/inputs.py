@@ -11,7 +11,7 @@ from jmespath import functions
 from jmespath.exceptions import JMESPathError
 from jmespath.parser import ParsedResult
 
-from coordinator.modes.record import Branch, Plan
+from coordinator.modes.record import RESULT_DROPPED, Branch, Plan
 from tcc import exact_json
 from tcc.protocol import MAX_REQUEST_BYTES
 
@@ -71,7 +71,7 @@ def _compile(expression: str) -> tuple[ParsedResult, frozenset[str]]:
 
 
 def _checked(node: Any) -> Any:
-    """A copy of the tree with exact literals. Unknown functions, which jmespath finds only when it runs, are refused."""
+    """A copy of the tree with exact literals. Refuses unknown functions, which jmespath finds only at run time."""
     if not isinstance(node, dict):
         return node
     if node["type"] == "function_expression" and node["value"] not in _ExactFunctions.FUNCTION_TABLE:
@@ -107,6 +107,8 @@ def body_for(plan: Plan, branches: Mapping[str, Branch]) -> msgspec.Raw:
         compiled, names = _compile(expression)
         for name in names - results.keys():
             result = branches[name].progress.result
+            if branches[name].progress.error_code == RESULT_DROPPED:
+                raise InputError(f"input {field!r} reads step {name!r}, whose reply was too large or not JSON")
             results[name] = exact_json.loads(result) if result else None
         try:
             fields[field] = msgspec.Raw(exact_json.dumps(compiled.search(results, _OPTIONS)))

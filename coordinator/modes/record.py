@@ -15,6 +15,8 @@ EMPTY_OBJECT = Raw(b"{}")
 NOTIFY_BRANCH, NOTIFY = "@notify", "notify"
 LOCKS_BRANCH, LOCK = "@locks", "lock"
 
+RESULT_DROPPED = "result_dropped"  # The error code of a branch that is done, but whose reply could not be kept.
+
 
 class State(StrEnum):
     RUNNING = "running"

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from coordinator.modes import addresses, retry
 from coordinator.modes.calls import Call, Calls
-from coordinator.modes.events import Deferred, Lost, Queued, Replied, Reply
+from coordinator.modes.events import Deferred, Lost, Queued, Repair, Replied, Reply
 from coordinator.modes.record import (
     FINISHED,
     LOCK,
@@ -109,9 +109,16 @@ class Rules(ABC):
             raise RequestError(400, "invalid", "only a state machine takes replacement input", "input")
         self.calls.hurry(self.now)
 
+    def repaired(self, branch: Branch, repair: Repair) -> None:  # noqa: B027
+        """An operator's repair has just been applied to the branch's plan."""
+
     def undo_plan(self, branch: Branch) -> Plan:
         """The plan by which a linked transaction compensates this branch after the commit."""
         return branch.plan
+
+    def future_urls(self) -> list[str]:
+        """Addresses that may be called although no branch names them yet."""
+        return []
 
     def describe(self, detailed: bool) -> dict[str, object]:
         """The mode's own additions to the transaction's view."""
@@ -119,8 +126,8 @@ class Rules(ABC):
 
     # What the engine calls, besides `commands.apply`.
 
-    def plan_calls(self, now: float, node: str) -> list[Call]:
-        """Brings the transaction up to date, and marks the calls that are due as in flight at the node."""
+    def plan_calls(self, now: float, node: str | None) -> list[Call]:
+        """Brings the transaction up to date, and marks the calls that are due as in flight at the node, if any."""
         self.now = now
         transaction, calls = self.transaction, self.calls
         for branch in calls.due(now):
@@ -133,12 +140,17 @@ class Rules(ABC):
         if transaction.state is State.ABORTING:
             self.unwind()
         transaction.stuck = bool(calls.stuck)
-        return [calls.launch(branch, now, node) for branch in calls.due(now)]
+        return [calls.launch(branch, now, node) for branch in calls.due(now)] if node else []
 
     def wake_at(self) -> float | None:
         due_at = self.calls.next_due_at()
         deadline = self.deadline() if self.transaction.state is State.RUNNING else None
         return min(due_at, deadline) if due_at and deadline else due_at or deadline
+
+    def is_repeatable(self, name: str) -> bool:
+        """Whether the branch's calls can be sent again at no risk, should their replies be lost."""
+        branch = self.transaction.branches.get(name)
+        return branch is None or not (branch.plan.operations or (branch.plan.url or "").startswith("local:"))
 
     @property
     def settled(self) -> bool:
@@ -196,7 +208,7 @@ class Rules(ABC):
             progress = branch.progress
             if progress.started_at is None or progress.operation == LOCK:
                 self.calls.end(branch, BranchState.WAITING)
-            elif not (progress.sender and self._must_hear_reply(branch.plan)):
+            elif not (progress.sender and self.must_hear_reply(branch.plan)):
                 progress.unanswered = progress.unanswered or bool(progress.sender) or progress.queued
                 self.give_up(branch, Outcome.UNKNOWN)
         self._unwinding = Unwinding(self.transaction.user_branches())
@@ -214,7 +226,7 @@ class Rules(ABC):
         """Ends the operation under way as a success."""
         progress = branch.progress
         operation = progress.operation or ""
-        progress.last_error = progress.error_code = None
+        progress.last_error, progress.error_code = None, reply.code
         self.calls.end(branch, state or STATES[operation][1])
         if operation == self.forward:
             progress.outcome = Outcome.DONE
@@ -300,7 +312,7 @@ class Rules(ABC):
             self.begin(branch, LOCK)
         return branch.progress.state is BranchState.DONE
 
-    def _must_hear_reply(self, plan: Plan) -> bool:
+    def must_hear_reply(self, plan: Plan) -> bool:
         """Whether undoing has to wait for a call in flight. Only behind a barrier may it overtake."""
         return (
             not addresses.has_call(plan, self.backward)
@@ -332,12 +344,12 @@ class Rules(ABC):
                 self.give_up(branch, Outcome.UNKNOWN)
                 self.failed(branch, Reason(branch.name, "unanswered", progress.last_error))
         else:
-            self._retry_later(branch, reply)
+            self.retry_later(branch, reply)
 
     def _ends_forward(self, branch: Branch, reply: Reply) -> bool:
         return self.gives_up(branch, reply) or (self.cannot_repeat(branch) and not branch.plan.pivot)
 
-    def _retry_later(self, branch: Branch, reply: Reply) -> None:
+    def retry_later(self, branch: Branch, reply: Reply) -> None:
         is_decided = self.transaction.state is not State.RUNNING
         if is_decided and branch.progress.operation != LOCK:
             self.transaction.delayed = True

@@ -96,8 +96,8 @@ class SagaRules(Rules):
         ]
 
     def _pivot_in_doubt(self) -> bool:
-        progress = self._pivot and self._pivot.progress
-        return progress is not None and progress.operation == ACTION and progress.started_at is not None
+        pivot = self._pivot
+        return pivot is not None and pivot.progress.operation == ACTION and pivot.progress.started_at is not None
 
     def _start(self, step: Branch) -> None:
         progress = step.progress

@@ -1,0 +1,143 @@
+"""A runtime on a thread of its own, for programs that have no event loop to lend: WSGI servers and scripts."""
+
+import asyncio
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from coordinator.engine import asks
+from coordinator.engine.transports import Transport
+from coordinator.runtime import Runtime, open_store
+from coordinator.settings import Settings
+from coordinator.store.database import describe_error
+
+T = TypeVar("T")
+
+# A server that preloads the app forks within this time. Its master then stays idle, and each worker starts its own.
+START_DELAY_SECONDS = 1.0
+
+log = logging.getLogger("tcc.runtime")
+
+
+def new_event_loop() -> asyncio.AbstractEventLoop:
+    if os.name == "nt":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def call_on_loop(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
+    """Runs async work on the runtime's loop, from another thread, and waits for it."""
+
+    async def run() -> T:
+        return await work(runtime)
+
+    return asyncio.run_coroutine_threadsafe(run(), runtime.engine.loop).result()
+
+
+class BackgroundRuntime:
+    """Starts at its first use, or shortly after it is made: recovery does not wait for a request."""
+
+    def __init__(self, settings: Settings, transports: Callable[[], Mapping[str, Transport]] = dict) -> None:
+        self.settings = settings
+        self._transports = transports  # Called at each start, on the new loop.
+        self._database = open_store(settings)
+        self._runtime: Runtime | None = None
+        self._inherited: list[Any] = []  # The parent's, which a forked child must neither use nor close.
+        self._is_closed = False
+        self._arm()
+        _instances.add(self)
+
+    def runtime(self) -> Runtime:
+        if self._runtime is None:
+            with self._lock:
+                if self._is_closed:
+                    raise asks.unavailable("the coordinator is closed")
+                self._runtime = self._runtime or self._start()
+        return self._runtime
+
+    def call(self, work: Callable[[Runtime], Awaitable[T]]) -> T:
+        return call_on_loop(self.runtime(), work)
+
+    def close(self) -> None:
+        """Drains, and leaves unfinished work to the next start or to other coordinators."""
+        with self._lock:
+            self._timer.cancel()
+            runtime, self._runtime, self._is_closed = self._runtime, None, True
+        if runtime is None:
+            self._database.close()
+        else:
+            call_on_loop(runtime, Runtime.stop)
+            runtime.engine.loop.call_soon_threadsafe(runtime.engine.loop.stop)
+
+    def _arm(self) -> None:
+        self._lock = threading.Lock()
+        self._start_later()
+
+    def _start_later(self) -> None:
+        self._timer = threading.Timer(START_DELAY_SECONDS, self._start_unasked)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _start_unasked(self) -> None:
+        try:
+            if not self._is_closed:
+                self.runtime()
+        except SQLAlchemyError as error:
+            log.error("the coordinator cannot start yet: %s", describe_error(error))
+            self._start_later()
+
+    def _start(self) -> Runtime:
+        async def start() -> Runtime:
+            runtime = Runtime(self.settings, self._database, self._transports())
+            try:
+                await runtime.start()
+            except Exception:
+                await runtime.stop()
+                raise
+            return runtime
+
+        def run_loop() -> None:
+            loop.run_forever()
+            loop.close()
+
+        loop = new_event_loop()
+        threading.Thread(target=run_loop, name="tcc-engine", daemon=True).start()
+        try:
+            return asyncio.run_coroutine_threadsafe(start(), loop).result()
+        except Exception:
+            loop.call_soon_threadsafe(loop.stop)
+            raise
+
+    def _after_fork_in_child(self) -> None:
+        if not self._is_closed:
+            self._inherited += [self._runtime, self._database.engine.pool]
+            self._runtime = None
+            self._database = self._database.for_forked_child()
+            self._arm()
+
+
+_instances: WeakSet[BackgroundRuntime] = WeakSet()
+
+
+def _for_each(action: Callable[[BackgroundRuntime], None]) -> Callable[[], None]:
+    def run() -> None:
+        for instance in list(_instances):
+            action(instance)
+
+    return run
+
+
+atexit.register(_for_each(BackgroundRuntime.close))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_for_each(lambda instance: instance._timer.cancel()),
+        after_in_child=_for_each(BackgroundRuntime._after_fork_in_child),
+    )

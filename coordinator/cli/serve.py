@@ -1,0 +1,48 @@
+"""`tcc serve` and `tcc worker`."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from coordinator.settings import Settings, load_settings
+from tcc.errors import TCCError
+
+_OF_THE_API = {"host", "port", "workers", "token", "read_token", "tls_cert", "tls_key"}
+
+
+def _settings_as_options(left_out: set[str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for setting in reversed(fields(Settings)):
+            if setting.name not in left_out | {"no_token"}:
+                default = f"  [default: {setting.default}]" if setting.default else ""
+                option = f"--{setting.name.replace('_', '-')}"
+                command = click.option(option, metavar="VALUE", help=setting.metadata["description"] + default)(command)
+        return click.option("--config", metavar="FILE", help="A TOML file of settings.")(command)
+
+    return decorate
+
+
+@click.command()
+@_settings_as_options(left_out=set())
+def serve(**options: Any) -> None:
+    """Run the coordinator: API, console and retry jobs. Each option is also a TCC_* variable."""
+    _run("serve", options)
+
+
+@click.command()
+@_settings_as_options(left_out=_OF_THE_API)
+def worker(**options: Any) -> None:
+    """Run the retry jobs alone, with no API. Each option is also a TCC_* variable."""
+    _run("work", options)
+
+
+def _run(entry: str, options: dict[str, Any]) -> None:
+    try:
+        settings = load_settings(**options)
+        from coordinator.web import server
+
+        getattr(server, entry)(settings)
+    except TCCError as error:
+        raise click.ClickException(str(error)) from None

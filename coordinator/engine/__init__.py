@@ -1,0 +1,1 @@
+"""Runs any mode: decide, persist, then call. Everything here belongs to one event loop."""

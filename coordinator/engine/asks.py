@@ -1,0 +1,80 @@
+"""A caller's business with one transaction: change it, wait for it, and read the answer off its durable state."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from coordinator.modes import commands
+from coordinator.modes.events import Event
+from coordinator.modes.record import Transaction
+from coordinator.modes.rules import Rules
+from tcc.errors import RequestError
+
+
+class Ask:
+    __slots__ = ("answer", "create", "error", "event", "expires_at", "future", "is_due", "timer", "until", "verified")
+
+    def __init__(
+        self,
+        create: Transaction | None,
+        event: Event | None,
+        until: Callable[[Rules], bool] | None,
+        answer: Callable[[Rules], Any],
+        future: "asyncio.Future[Any]",
+        expires_at: float,
+    ) -> None:
+        self.create = create
+        self.event = event
+        self.until = until
+        self.answer = answer
+        self.future = future
+        self.expires_at = expires_at
+        self.timer: asyncio.TimerHandle | None = None
+        self.is_due = until is None
+        self.error: RequestError | None = None
+        self.verified = False  # The transaction has been read since this arrived, so a refusal is not stale news.
+
+    def apply(self, rules: Rules, now: float) -> None:
+        self.error = None
+        try:
+            if self.create is not None and self.create.fingerprint != rules.transaction.fingerprint:
+                raise RequestError(422, "id_reused", f"transaction {self.create.id!r} exists with other content", "id")
+            if self.event is not None:
+                commands.apply(rules, self.event, now)
+        except RequestError as error:
+            self.error = error
+
+    def is_ready(self, rules: Rules) -> bool:
+        return self.is_due or self.error is not None or self.until is None or self.until(rules)
+
+    def reply(self, rules: Rules) -> None:
+        if self.error is not None:
+            self.fail(self.error)
+        elif self._close():
+            try:
+                self.future.set_result(self.answer(rules))
+            except Exception as error:
+                self.future.set_exception(error)
+
+    def fail(self, error: Exception) -> None:
+        if self._close():
+            self.future.set_exception(error)
+
+    def _close(self) -> bool:
+        if self.timer is not None:
+            self.timer.cancel()
+        return not self.future.done()
+
+
+def unavailable(detail: str) -> RequestError:
+    return RequestError(
+        503, "unavailable", f"{detail}; the outcome is unknown, so repeat the request under the same id"
+    )
+
+
+def not_found(id: str) -> RequestError:
+    return RequestError(404, "not_found", f"there is no transaction {id!r}")
+
+
+def damaged(id: str) -> RequestError:
+    return RequestError(503, "damaged", f"transaction {id!r} cannot be processed; the coordinator's log says why")

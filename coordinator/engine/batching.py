@@ -1,0 +1,102 @@
+"""Blocking work off the event loop, in batches that form by themselves."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Generic, Protocol, TypeVar
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+BATCH_ITEMS = 256
+BATCH_BYTES = 4 * 1024 * 1024
+
+
+class Offload(Protocol):
+    def __call__(self, function: Callable[..., T], /, *args: Any) -> "asyncio.Future[T]": ...
+
+
+class Threads:
+    """The `Offload` of production. An executor would refuse work at exit, which is when a coordinator drains."""
+
+    def __init__(self, limit: int, name: str) -> None:
+        self._limit = limit
+        self._name = name
+        self._jobs: SimpleQueue[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]] | None] = SimpleQueue()
+        self._threads = self._unfinished = 0
+
+    def __call__(self, function: Callable[..., T], /, *args: Any) -> "asyncio.Future[T]":
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._unfinished += 1
+        if self._threads < min(self._unfinished, self._limit):
+            self._threads += 1
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+        self._jobs.put((future, function, args))
+        return future
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._jobs.put(None)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            future, function, args = job
+            result = error = None
+            try:
+                result = function(*args)
+            except Exception as raised:
+                error = raised
+            with suppress(RuntimeError):  # The loop has closed.
+                future.get_loop().call_soon_threadsafe(self._finish, future, result, error)
+            del job, future, function, args, result, error
+
+    def _finish(self, future: "asyncio.Future[Any]", result: Any, error: Exception | None) -> None:
+        self._unfinished -= 1
+        if future.cancelled():
+            return
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+
+class Batcher(Generic[Item, T]):
+    """Takes whatever queued up while the previous batch ran. There is no timer, so a lone item does not wait."""
+
+    def __init__(self, work: Callable[[list[Item]], Sequence[T]], offload: Offload) -> None:
+        self._work = work
+        self._offload = offload
+        self._queue: list[tuple[Item, int, Callable[[T | Exception], None]]] = []
+        self._running = False
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def add(self, item: Item, size: int, then: Callable[[T | Exception], None]) -> None:
+        self._queue.append((item, size, then))
+        if not self._running:
+            self._running = True
+            asyncio.get_running_loop().call_soon(self._run)
+
+    def _run(self) -> None:
+        count = size = 0
+        while count < min(len(self._queue), BATCH_ITEMS) and size < BATCH_BYTES:
+            size += self._queue[count][1]
+            count += 1
+        batch, self._queue = self._queue[:count], self._queue[count:]
+
+        def finished(future: "asyncio.Future[Sequence[T]]") -> None:
+            if future.cancelled():
+                return
+            if self._queue:
+                self._run()
+            else:
+                self._running = False
+            error = future.exception()
+            results: Sequence[T | Exception] = [error] * count if isinstance(error, Exception) else future.result()
+            for (_, _, then), result in zip(batch, results, strict=True):
+                then(result)
+
+        self._offload(self._work, [item for item, _, _ in batch]).add_done_callback(finished)

@@ -1,0 +1,20 @@
+"""The one source of time. It follows the database's clock, so coordinators agree whatever their own clocks say."""
+
+import time
+from collections.abc import Callable
+
+
+class Clock:
+    def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
+        self._monotonic = monotonic
+        self._offset = time.time() - monotonic()
+
+    def now(self) -> float:
+        return self._monotonic() + self._offset
+
+    def follow(self, read_time: Callable[[], float]) -> None:
+        """Moves by as little as the reading requires, so that a slow query does not move it at all."""
+        before = self._monotonic()
+        reading = read_time()
+        after = self._monotonic()
+        self._offset = min(max(self._offset, reading - after), reading - before + 0.001)

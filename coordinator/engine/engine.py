@@ -1,0 +1,231 @@
+"""The transactions that this process is working on, and its connections to the store and the participants."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from coordinator.engine import asks
+from coordinator.engine.actor import Actor
+from coordinator.engine.asks import Ask
+from coordinator.engine.batching import Batcher, Offload
+from coordinator.engine.clock import Clock
+from coordinator.engine.dispatcher import Dispatcher
+from coordinator.engine.observers import Observer, log
+from coordinator.engine.recovery import Recovery
+from coordinator.engine.transports import Transport
+from coordinator.engine.transports.locks import LockTransport
+from coordinator.modes.events import Event
+from coordinator.modes.record import State, Transaction
+from coordinator.modes.rules import Rules
+from coordinator.settings import Settings
+from coordinator.store import alerts, claims, nodes, reads, writes
+from coordinator.store.database import Database, describe_error
+from coordinator.store.reads import Damaged, Loaded
+from coordinator.store.writes import Row, Write
+from tcc.errors import RequestError
+
+T = TypeVar("T")
+Load = tuple[Loaded | Damaged | None, frozenset[str]]
+
+BYTES_PER_PLACE = 32 * 1024  # A large transaction counts for several towards `max_active`.
+STORE_PATIENCE_SECONDS = 15.0
+SET_ASIDE_SECONDS = 60.0
+WATCH_SECONDS = 0.04
+
+
+class Engine:
+    """Made and used on one running event loop. The simulator replaces the clock, the offloads and the transports."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        node: str,
+        clock: Clock,
+        offload: Offload,
+        offload_writes: Offload,
+        transports: Mapping[str, Transport],
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        self.settings = settings
+        self.database = database
+        self.node = node
+        self.clock = clock
+        self.offload = offload
+        self.loop = asyncio.get_running_loop()
+        self.actors: dict[str, Actor] = {}
+        self.load_factor = 0  # The actors' weights together.
+        self.stopping = False
+        self.recovery = Recovery(self)
+        transports = {"locks": LockTransport(database, offload), **transports}
+        self.dispatcher = Dispatcher(settings, clock, transports, observers, self.recovery.wake_host)
+        self._observers = observers
+        self._writer = Batcher(partial(writes.save, database), offload_writes)
+        self._loader = Batcher(self._load_batch, offload)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_watching = False
+        self._complained_at = 0.0
+
+    def ask(
+        self,
+        id: str,
+        answer: Callable[[Rules], T],
+        *,
+        create: Transaction | None = None,
+        event: Event | None = None,
+        until: Callable[[Rules], bool] | None = None,
+        wait: float = 0.0,
+    ) -> "asyncio.Future[T]":
+        """Creates or changes a transaction, waits a while for a condition, and answers from what is durable."""
+        if self.stopping:
+            raise asks.unavailable("the coordinator is shutting down")
+        if create is not None and self.load_factor >= self.settings.max_active and id not in self.actors:
+            raise RequestError(503, "overloaded", "the coordinator is full and has stored nothing; try again shortly")
+        actor = self.actor(id)
+        expires_at = self.clock.now() + wait + STORE_PATIENCE_SECONDS
+        ask = Ask(create, event, until if wait else None, answer, self.loop.create_future(), expires_at)
+        if wait:
+            ask.timer = self.loop.call_later(wait, actor.expire, ask)
+            if not self._is_watching:
+                self._is_watching = True
+                self.spawn(self._watch())
+        actor.ask(ask)
+        return ask.future
+
+    def actor(self, id: str) -> Actor:
+        actor = self.actors.get(id)
+        if actor is None:
+            actor = self.actors[id] = Actor(id, self)
+            self.load_factor += actor.weight
+        return actor
+
+    @property
+    def queued_work(self) -> int:
+        return len(self._writer) + len(self._loader)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs background work that may meet a database that is down."""
+
+        def finished(task: "asyncio.Task[None]") -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                self.report_store_error(error)
+
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(finished)
+
+    async def tidy(self) -> None:
+        """To be called every second."""
+        now = self.clock.now()
+        for actor in list(self.actors.values()):
+            actor.tidy(now)
+        self.dispatcher.forget_idle_hosts()
+        await self._reload_changed([actor for actor in self.actors.values() if actor.waiting and actor.flights])
+
+    async def drain(self, seconds: float) -> None:
+        """Lets callers and calls in flight finish for a while, then leaves the rest to other coordinators."""
+        deadline = self.loop.time() + seconds
+        self.recovery.stop()
+        while self.loop.time() < deadline - seconds / 2 and any(a.waiting and a.flights for a in self.actors.values()):
+            await asyncio.sleep(0.02)
+        self.stopping = True
+        self.dispatcher.recall_queued()
+        for actor in list(self.actors.values()):
+            actor.wind_down()
+        while self.loop.time() < deadline and not all(actor.is_quiet for actor in self.actors.values()):
+            await asyncio.sleep(0.02)
+        await self.halt()
+        try:
+            await asyncio.wait_for(self.offload(self._resign), seconds)
+        except Exception as error:
+            self.report_store_error(error)
+
+    async def halt(self) -> None:
+        """Stops at once, as a crash would."""
+        self.stopping = True
+        self.recovery.stop()
+        for actor in list(self.actors.values()):
+            actor.abandon(asks.unavailable("the coordinator has stopped"))
+        for task in self._tasks:
+            task.cancel()
+        await self.dispatcher.close()
+
+    # For actors.
+
+    def write(self, actor: Actor, write: Write, size: int, then: Callable[[writes.Result], None]) -> None:
+        parts = write.extras.encoded.new_parts if write.extras else ()
+        if parts:
+            self.weigh(actor, size)
+        self._writer.add(write, len(write.row.record) + sum(len(data) for _, data in parts), then)
+
+    def load(self, id: str, then: Callable[[Load | Exception], None]) -> None:
+        self._loader.add(id, 0, then)
+
+    def stored(self, transaction: Transaction, previous: Row | None, write: Write) -> None:
+        if previous is None or previous.state != write.row.state or previous.stuck != write.row.stuck:
+            for observer in self._observers:
+                observer.stored(transaction, previous and State(previous.state), bool(previous and previous.stuck))
+        if write.extras and write.extras.release_locks:
+            self.recovery.claim_due()
+
+    def weigh(self, actor: Actor, size: int) -> None:
+        weight = 1 + size // BYTES_PER_PLACE
+        self.load_factor += weight - actor.weight
+        actor.weight = weight
+
+    def dismiss(self, actor: Actor) -> None:
+        if self.actors.get(actor.id) is actor:
+            del self.actors[actor.id]
+            self.load_factor -= actor.weight
+
+    def set_aside(self, id: str, error: Exception) -> None:
+        """One transaction that cannot be processed is shown as stuck, and the others go on."""
+        log.error("the transaction cannot be processed", exc_info=error, extra={"transaction": id})
+        now = self.clock.now()
+
+        def mark() -> None:
+            if claims.set_aside(self.database, id, "coordinator load damaged record", now + SET_ASIDE_SECONDS):
+                alert = alerts.Alert("stuck", id, "coordinator", None, "damaged record; the coordinator's log says why")
+                alerts.add(self.database, f"{self.node[:12]}{now:.6f}", alert, now)
+
+        async def run() -> None:
+            await self.offload(mark)
+
+        self.spawn(run())
+
+    def report_store_error(self, error: Exception) -> None:
+        now = self.clock.now()
+        if now - self._complained_at > 5:
+            self._complained_at = now
+            log.error("the database failed: %s", describe_error(error))
+
+    def _load_batch(self, ids: list[str]) -> list[Load]:
+        found = reads.load(self.database, ids)
+        # Read after the rows, so that a node which has only just started is not taken for dead.
+        live = frozenset(node.id for node in nodes.live(self.database, self.clock.now()))
+        return [(loaded, live) for loaded in found]
+
+    async def _watch(self) -> None:
+        """Callers who wait here for work that another coordinator does hear of it through the store."""
+        try:
+            while waited_on := [actor for actor in self.actors.values() if actor.waiting or not actor.is_quiet]:
+                idle = [actor for actor in waited_on if actor.is_quiet]
+                await self._reload_changed(idle)
+                await asyncio.sleep(WATCH_SECONDS + len(idle) / 2000)
+        finally:
+            self._is_watching = False
+
+    async def _reload_changed(self, actors: list[Actor]) -> None:
+        if not actors:
+            return
+        versions = await self.offload(reads.versions, self.database, [actor.id for actor in actors])
+        for actor in actors:
+            last = actor.rows and actor.rows.last
+            if last and versions.get(actor.id, 0) > last.version and self.actors.get(actor.id) is actor:
+                actor.reload()
+
+    def _resign(self) -> None:
+        nodes.remove(self.database, self.node)
+        claims.release(self.database, self.node)

@@ -1,0 +1,45 @@
+"""What one coordinator knows about a participant's host: its load and its health."""
+
+from collections import Counter, defaultdict, deque
+from typing import Generic, TypeVar
+
+from coordinator.modes.events import Reply
+
+Job = TypeVar("Job")
+
+DOWN_AFTER_FAILURES = 20
+DOWN_AFTER_SECONDS = 1.0
+PROBE_SECONDS = 1.0
+_GATEWAY_ERRORS = (502, 503, 504)
+
+
+class Host(Generic[Job]):
+    def __init__(self) -> None:
+        # By the depth of the branch, so that parents cannot take the places that their children need.
+        self.in_flight: Counter[int] = Counter()
+        self.queues: defaultdict[int, deque[Job]] = defaultdict(deque)
+        self.queued_transactions: Counter[str] = Counter()
+        self.down = False
+        self.last_error = ""
+        self.probing = False
+        self.probe_at = 0.0
+        self._failures = 0
+        self._failing_since = 0.0
+
+    @property
+    def is_forgettable(self) -> bool:
+        return not self._failures and not self.in_flight.total() and not self.queued_transactions
+
+    def probe_is_due(self, now: float) -> bool:
+        return not self.probing and now >= self.probe_at
+
+    def record(self, reply: Reply, now: float) -> None:
+        """A host is down after a run of calls that nothing answered, and up again at the first answer."""
+        if reply.status is not None and reply.status not in _GATEWAY_ERRORS:
+            self._failures, self.down = 0, False
+            return
+        if not self._failures:
+            self._failing_since = now - reply.duration
+        self._failures += 1
+        self.last_error = f"HTTP {reply.status}" if reply.status else reply.message.partition(":")[0]
+        self.down = self._failures >= DOWN_AFTER_FAILURES and now - self._failing_since >= DOWN_AFTER_SECONDS

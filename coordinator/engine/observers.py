@@ -1,0 +1,40 @@
+"""How metrics, traces and logs watch the engine."""
+
+import logging
+
+from coordinator.engine.transports import Request
+from coordinator.modes.addresses import host_of
+from coordinator.modes.events import Reply
+from coordinator.modes.record import State, Transaction
+from tcc.protocol import Outcome
+
+log = logging.getLogger("tcc.engine")
+
+
+class Observer:
+    """Called on the engine's loop, on the fast path: do little, and never block."""
+
+    def call_starting(self, request: Request) -> None:
+        """May replace the request's `traceparent` header."""
+
+    def call_ended(self, request: Request, reply: Reply | None) -> None:
+        """The reply is None when a broker took the call."""
+
+    def stored(self, transaction: Transaction, previous: State | None, was_stuck: bool) -> None:
+        """A new state or stuck flag is durable. `previous` is None for a new transaction."""
+
+
+class EventLog(Observer):
+    def call_ended(self, request: Request, reply: Reply | None) -> None:
+        if reply is not None and reply.outcome is Outcome.UNKNOWN:
+            facts = {"transaction": request.transaction.id, "branch": request.branch.name}
+            error = f"HTTP {reply.status}" if reply.status else reply.message
+            level = logging.INFO if request.branch.progress.failures < 3 else logging.DEBUG
+            log.log(level, "%s at %s failed: %s", request.operation, host_of(request.url), error, extra=facts)
+
+    def stored(self, transaction: Transaction, previous: State | None, was_stuck: bool) -> None:
+        if transaction.stuck is not was_stuck:
+            level, word = (logging.WARNING, "stuck") if transaction.stuck else (logging.INFO, "no longer stuck")
+            log.log(level, "%s while %s", word, transaction.state, extra={"transaction": transaction.id})
+        elif log.isEnabledFor(logging.DEBUG):
+            log.debug("%s", transaction.state, extra={"transaction": transaction.id})

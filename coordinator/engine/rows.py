@@ -1,0 +1,140 @@
+"""Turns what the rules have changed into the next write."""
+
+from coordinator.engine.dispatcher import Dispatcher
+from coordinator.engine.lanes import name_lane
+from coordinator.modes import addresses
+from coordinator.modes.record import LOCKS_BRANCH, Branch, State
+from coordinator.modes.rules import Rules
+from coordinator.store import alerts
+from coordinator.store.records import Layout
+from coordinator.store.tables import CAUSE_LENGTH, HOSTS_LENGTH, NEVER, NOBODY
+from coordinator.store.writes import Extras, Row, Write
+
+# A wake-up this near is kept on a timer, and the sweeps leave the row alone for a little longer than that.
+NEAR_SECONDS = 2.0
+_GRACE_SECONDS = 1.5
+
+
+class Rows:
+    """The writes of one transaction, from the row that was last read or written."""
+
+    __slots__ = (
+        "_first_branches",
+        "_hosts",
+        "_hosts_text",
+        "_owned_lane",
+        "_served",
+        "last",
+        "layout",
+        "needs",
+        "rules",
+    )
+
+    def __init__(self, rules: Rules, last: Row | None, layout: Layout) -> None:
+        self.rules = rules
+        self.last = last
+        self.layout = layout
+        self.needs: set[str] = set()  # The addresses that not every coordinator can call.
+        self._hosts: set[str] = set()
+        self._hosts_text = " "
+        self._served = 0
+        self._owned_lane: str | None = None
+        for url in rules.future_urls():
+            self._note(url)
+        for name in rules.transaction.branches:
+            self._note_branch(name)
+        self._first_branches = len(rules.transaction.branches)
+        if last is None:
+            rules.replanned = list(rules.transaction.branches)
+            rules.calls.changed.update(rules.transaction.branches)
+
+    def is_served_by(self, dispatcher: Dispatcher) -> bool:
+        """Whether this process can make all of the transaction's calls."""
+        if self._served != len(self.needs) and all(dispatcher.serves(url) for url in self.needs):
+            self._served = len(self.needs)
+        return self._served == len(self.needs)
+
+    def next_write(self, now: float, node: str, keeps_timer: bool) -> Write:
+        rules, last = self.rules, self.last
+        transaction, calls = rules.transaction, rules.calls
+        for name in rules.replanned if last else rules.replanned[self._first_branches :]:
+            self._note_branch(name)
+        encoded = self.layout.encode(transaction, rules.replanned, calls.changed)
+        rules.replanned, rules.head_changed = [], False
+        calls.changed.clear()
+        owner, lane, due_at = self._place(now, node, keeps_timer)
+        culprit = next(iter(calls.stuck.values())) if calls.stuck else None
+        row = Row(
+            transaction.id,
+            transaction.run,
+            last.version + 1 if last else 1,
+            transaction.mode,
+            transaction.created_at,
+            transaction.state.value,
+            transaction.stuck,
+            owner,
+            lane,
+            due_at,
+            transaction.finished_at,
+            self._hosts_text,
+            _cause(culprit) if culprit else None,
+            encoded.row,
+        )
+        alert = self._alert(culprit) if transaction.stuck != bool(last and last.stuck) else None
+        if not (alert or encoded.new_parts or transaction.locks):
+            return Write(row)
+        is_end = transaction.finished_at is not None and last is not None and last.finished_at is None
+        request_locks = transaction.locks if last is None and transaction.finished_at is None else []
+        release_locks = is_end and bool(transaction.locks)
+        return Write(row, Extras(encoded, request_locks, release_locks, alerts.as_row(alert, now) if alert else None))
+
+    def _place(self, now: float, node: str, keeps_timer: bool) -> tuple[str | None, str, float]:
+        rules = self.rules
+        if rules.calls.flying:
+            # With only other nodes' calls in flight, one of them is the owner: if it dies, the row is taken over.
+            sender = None
+            for branch in rules.calls.flying.values():
+                sender = branch.progress.sender
+                if sender == node:
+                    break
+            self._owned_lane = self._owned_lane or name_lane(self.needs, ())
+            return sender, self._owned_lane, now
+        if rules.settled:
+            return None, "", NEVER
+        due_at = rules.wake_at() or NEVER
+        if keeps_timer and due_at <= now + NEAR_SECONDS:
+            due_at += _GRACE_SECONDS
+        has_deadline = rules.transaction.state is State.RUNNING and rules.deadline() is not None
+        hosts = () if has_deadline else {_host_awaited(branch) for branch in rules.calls.waiting.values()}
+        return NOBODY, name_lane(self.needs, hosts), due_at
+
+    def _alert(self, culprit: Branch | None) -> alerts.Alert:
+        id = self.rules.transaction.id
+        if culprit:
+            return alerts.Alert("stuck", id, _host_awaited(culprit), culprit.name, culprit.progress.last_error)
+        return alerts.Alert("recovered", id, ((self.last and self.last.cause) or "").partition(" ")[0])
+
+    def _note_branch(self, name: str) -> None:
+        if name != LOCKS_BRANCH:
+            for url in addresses.urls_of(self.rules.transaction.branches[name].plan):
+                self._note(url)
+
+    def _note(self, url: str) -> None:
+        if not addresses.is_http(url) and url not in self.needs:
+            self.needs.add(url)
+            self._owned_lane = None
+        host = addresses.host_of(url)
+        if host not in self._hosts:
+            self._hosts.add(host)
+            if len(self._hosts_text) + len(host) < HOSTS_LENGTH:
+                self._hosts_text += host + " "
+
+
+def _host_awaited(branch: Branch) -> str:
+    return addresses.host_of(addresses.url_of(branch.plan, branch.progress.operation or ""))
+
+
+def _cause(branch: Branch) -> str:
+    kind = (branch.progress.last_error or "unknown").partition(":")[0]
+    cause = f"{_host_awaited(branch)} {branch.progress.operation} {kind}"
+    return cause.encode()[:CAUSE_LENGTH].decode(errors="ignore")

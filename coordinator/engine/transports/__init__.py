@@ -1,0 +1,45 @@
+"""The ways of reaching a participant. An address's scheme picks one."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from coordinator.modes.record import Branch, Transaction
+
+
+class Request(Struct):
+    url: str
+    method: str
+    headers: dict[str, str]
+    body: bytes
+    timeout: float
+    transaction: Transaction  # To be read only, and only on the engine's loop.
+    branch: Branch
+    operation: str
+    attempt: int
+
+
+class Response(Struct):
+    status: int
+    body: bytes = b""  # At most one byte more than a kept reply.
+    retry_after: str | None = None
+    children: str | None = None
+
+
+class CallFailed(Exception):
+    """No answer came. The message is `kind: detail`, and stuck work is grouped by the kind."""
+
+    def __init__(self, message: str, sent: bool = True, hopeless: bool = False) -> None:
+        super().__init__(message)
+        self.sent = sent
+        self.hopeless = hopeless
+
+
+class Transport(Protocol):
+    def serves(self, url: str) -> bool:
+        """Whether this process can call the address, which may be cut short after its host."""
+
+    async def send(self, request: Request) -> Response | None:
+        """Ends within the request's timeout. None: a broker has the call, and the reply comes later, as an event."""
+
+    async def close(self) -> None: ...

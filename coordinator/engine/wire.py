@@ -1,0 +1,150 @@
+"""Words a call and reads its answer, alike for every transport."""
+
+import re
+from email.utils import parsedate_to_datetime
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Protocol
+
+from msgspec import Raw
+
+from coordinator.engine.transports import Request, Response
+from coordinator.modes import addresses, views
+from coordinator.modes.calls import Call
+from coordinator.modes.events import Reply
+from coordinator.modes.record import ABSENT, NOTIFY, RESULT_DROPPED, Branch, Operation, Plan
+from coordinator.modes.rules import Rules
+from tcc import exact_json, protocol
+from tcc.protocol import MAX_REPLY_BYTES, Outcome
+
+EXCERPT_LENGTH = 300
+_UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+_CODE = re.compile(r"[A-Za-z0-9_.:$-]{1,200}")
+_KEEPS_RESULT = (protocol.TRY, protocol.ACTION, protocol.COMPENSATE)
+_format_time = lru_cache(maxsize=64)(protocol.format_time)
+
+
+class Dialect(Protocol):
+    """Another coordinator's protocol: a module under `engine.dialects`, named by a branch's `dialect`."""
+
+    def reword(self, request: Request) -> None: ...
+
+    def classify(self, response: Response) -> Outcome: ...
+
+
+@cache
+def _dialect(name: str) -> Dialect:
+    return import_module(f"coordinator.engine.dialects.{name}")
+
+
+def build_request(rules: Rules, call: Call, secret: str | None) -> Request:
+    """Raises `MissingValue` when the call needs something from a result that is not there."""
+    transaction = rules.transaction
+    branch = transaction.branches[call.branch]
+    plan, progress = branch.plan, branch.progress
+    id, run = transaction.undo_of or (transaction.id, transaction.run)
+    headers = protocol.call_headers(id, run, plan.name, call.operation, _format_time(progress.started_at or 0.0))
+    if transaction.traceparent:
+        headers["traceparent"] = transaction.traceparent
+    if plan.headers:
+        replaced = {name.lower() for name in plan.headers}
+        headers = {name: value for name, value in headers.items() if name.lower() not in replaced} | plan.headers
+    own = plan.operations.get(call.operation)
+    if call.operation == NOTIFY and own is not None:
+        url, body = own.url, exact_json.dumps(views.brief(rules))
+    elif own is not None:
+        url, body = _fill(own, branch)
+    else:
+        url, body = addresses.url_of(plan, call.operation), bytes(progress.body or plan.payload)
+    method, timeout = own.method if own else "POST", plan.call_timeout or transaction.call_timeout
+    request = Request(url, method, headers, body, timeout, transaction, branch, call.operation, call.attempt)
+    if plan.dialect:
+        _dialect(plan.dialect).reword(request)
+    if secret:
+        request.headers[protocol.SIGNATURE_HEADER] = protocol.sign(secret, request.headers, request.body)
+    return request
+
+
+def _fill(operation: Operation, branch: Branch) -> tuple[str, bytes]:
+    usual_body = ABSENT if operation.method in ("GET", "DELETE") else branch.progress.body or branch.plan.payload
+    url, body = operation.url, bytes(operation.body or usual_body)
+    if addresses.needs_result(operation):
+        result = exact_json.loads(branch.progress.result) if branch.progress.result else None
+        url = addresses.fill_url(url, result)
+        if addresses.body_needs_result(operation):
+            body = exact_json.dumps(addresses.fill_body(exact_json.loads(body), result))
+    return url, body
+
+
+def read_response(plan: Plan | None, operation: str, response: Response, now: float) -> Reply:
+    """With no plan, the reply is read by our own protocol."""
+    outcome = _classify(plan, operation, response) if plan else protocol.classify(response.status)
+    reply = Reply(outcome, response.status)
+    if outcome is not Outcome.DONE:
+        reply.message, reply.code = _explanation(response.body)
+        reply.retry_after = _seconds(response.retry_after, now)
+        for value in plan.headers.values() if plan else ():  # Error pages like to echo the request.
+            for secret in {value, value.rpartition(" ")[2]}:
+                reply.message = reply.message.replace(secret, "[hidden]") if len(secret) >= 6 else reply.message
+        reply.message = excerpt(reply.message)
+    elif operation in _KEEPS_RESULT:
+        if response.children:
+            reply.children = tuple(excerpt(name) for name in response.children.split(",") if name.strip())
+        if len(response.body) > MAX_REPLY_BYTES:
+            reply.message, reply.code = f"result not kept: over {MAX_REPLY_BYTES} bytes", RESULT_DROPPED
+        elif body := response.body.strip():
+            try:
+                exact_json.loads(body)
+                reply.result = Raw(body)
+            except exact_json.JSONError as error:
+                reply.message, reply.code = excerpt(f"result not kept: {error}"), RESULT_DROPPED
+    return reply
+
+
+def excerpt(text: str) -> str:
+    """One short line that is safe to store, log and show."""
+    line = _UNPRINTABLE.sub(" ", text[: EXCERPT_LENGTH * 8]).strip().encode(errors="replace").decode()
+    return line if len(line) <= EXCERPT_LENGTH else line[: EXCERPT_LENGTH - 1] + "…"
+
+
+def _classify(plan: Plan, operation: str, response: Response) -> Outcome:
+    if plan.dialect:
+        return _dialect(plan.dialect).classify(response)
+    outcome = protocol.classify(response.status)
+    own = plan.operations.get(operation)
+    if own is None:
+        return outcome
+    if response.status in (own.done or ()):
+        return Outcome.DONE
+    if response.status in (own.refused or ()):
+        return Outcome.REFUSED
+    is_replaced = own.done if outcome is Outcome.DONE else own.refused if outcome is Outcome.REFUSED else None
+    return outcome if is_replaced is None else Outcome.UNKNOWN
+
+
+def _explanation(body: bytes) -> tuple[str, str | None]:
+    """The message and code of an error reply. They explain; they never decide."""
+    text = body[:16384].decode(errors="replace")
+    try:
+        document = exact_json.loads(body)
+    except exact_json.JSONError:
+        return text, None
+    if not isinstance(document, dict):
+        return document if isinstance(document, str) else text, None
+    if isinstance(document.get("error"), dict):
+        document = document["error"]
+    messages = (document.get(key) for key in ("message", "detail", "reason", "error"))
+    code = document.get("code")
+    is_code = isinstance(code, str) and _CODE.fullmatch(code)
+    return next((message for message in messages if isinstance(message, str)), text), code if is_code else None
+
+
+def _seconds(retry_after: str | None, now: float) -> float | None:
+    if not retry_after:
+        return None
+    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", retry_after):
+        return float(retry_after)
+    try:
+        return max(parsedate_to_datetime(retry_after).timestamp() - now, 0.0)
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,41 @@
+"""Log lines: JSON for machines, text for a terminal. A record about a transaction carries its id."""
+
+import logging
+import sys
+
+import msgspec
+
+from coordinator.settings import Settings
+from tcc.protocol import format_time
+
+_FACTS = ("transaction", "branch")
+
+
+def _facts(record: logging.LogRecord) -> dict[str, str]:
+    return {name: getattr(record, name) for name in _FACTS if hasattr(record, name)}
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": format_time(record.created), "level": record.levelname.lower(), "logger": record.name}
+        line |= {"message": record.getMessage()} | _facts(record)
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return msgspec.json.encode({k: v.encode(errors="replace").decode() for k, v in line.items()}).decode()
+
+
+class TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        subject = "/".join(_facts(record).values())
+        time = self.formatTime(record, "%H:%M:%S")
+        return f"{time} {record.levelname.lower():7} {f'{subject}: ' if subject else ''}{record.message}"
+
+
+def configure(settings: Settings) -> None:
+    """For our own processes. Inside a user's program, logging is left to it."""
+    is_text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
+    handler = logging.StreamHandler()
+    handler.setFormatter(TextFormatter() if is_text else JsonFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("tcc").setLevel(settings.log_level.upper())
+    logging.getLogger("_granian").setLevel(logging.ERROR)

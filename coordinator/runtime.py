@@ -1,0 +1,95 @@
+"""One running coordinator: the store, the engine, its transports and its periodic jobs."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from coordinator.engine.batching import Threads
+from coordinator.engine.clock import Clock
+from coordinator.engine.engine import Engine
+from coordinator.engine.observers import EventLog
+from coordinator.engine.transports import Transport
+from coordinator.scheduler import Job, Scheduler, engine_jobs, upkeep_jobs
+from coordinator.settings import Settings
+from coordinator.store.database import POOL_SIZE, Database
+from coordinator.store.schema import migrate
+
+DRAIN_SECONDS = 12.0
+
+_pyreqwest_crossed_fork = False
+
+
+def _note_fork() -> None:
+    global _pyreqwest_crossed_fork
+    _pyreqwest_crossed_fork = "pyreqwest" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def open_store(settings: Settings) -> Database:
+    """Connects and migrates. Raises a `TCCError` of one line."""
+    database = Database(settings.database)
+    migrate(database)
+    return database
+
+
+class Runtime:
+    """Made, started and stopped on the loop that it runs on."""
+
+    def __init__(
+        self, settings: Settings, database: Database, transports: Mapping[str, Transport] | None = None
+    ) -> None:
+        self.settings = settings
+        self.database = database
+        self._threads = Threads(POOL_SIZE, "tcc-store")
+        self._writer = Threads(1, "tcc-writer")
+        self.telemetry: Any = None
+        self.broker: Any = None
+        if find_spec("coordinator.service.telemetry"):
+            self.telemetry = import_module("coordinator.service.telemetry").Telemetry(settings)
+        if settings.broker or settings.saga_timeout or settings.triggers:
+            self.broker = import_module("coordinator.service.broker").BrokerLink(settings)
+        http = _http_transport(settings)
+        transports = {"http": http, "https": http, **(transports or {})}
+        if settings.broker:
+            transports["queue"] = self.broker.transport
+        observers = [EventLog(), *(self.telemetry.observers if self.telemetry else ())]
+        node = os.urandom(8).hex()
+        self.engine = Engine(settings, database, node, Clock(), self._threads, self._writer, transports, observers)
+        self._parts = [part for part in (self.telemetry, self.broker) if part]
+        self._scheduler: Scheduler | None = None
+
+    async def start(self) -> None:
+        engine = self.engine
+        await engine.recovery.heartbeat()
+        jobs = engine_jobs(engine) + upkeep_jobs(engine)
+        for part in self._parts:
+            jobs += [Job(*job) for job in await part.start(engine)]
+        self._scheduler = Scheduler(engine, jobs)
+        self._scheduler.start()
+
+    async def stop(self) -> None:
+        await self.engine.drain(DRAIN_SECONDS)
+        if self._scheduler:
+            self._scheduler.stop()
+        await asyncio.gather(*(part.stop() for part in self._parts), return_exceptions=True)
+        self._threads.close()
+        self._writer.close()
+        self.database.close()
+
+
+def _http_transport(settings: Settings) -> Transport:
+    # Imported late, so that a process which forks before it starts a coordinator keeps the fast client.
+    if _pyreqwest_crossed_fork:
+        from coordinator.engine.transports.forked import ForkedHttpTransport
+
+        return ForkedHttpTransport(settings)
+    from coordinator.engine.transports.http import HttpTransport
+
+    return HttpTransport(settings)

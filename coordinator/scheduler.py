@@ -1,0 +1,99 @@
+"""The periodic jobs, on APScheduler. They live in memory; what is due, and when, lives in the store."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+
+from apscheduler.executors.asyncio import AsyncIOExecutor
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from coordinator.engine import recovery
+from coordinator.engine.engine import Engine
+from coordinator.store import purge
+
+LEFTOVER_SECONDS = 86400.0
+
+# APScheduler's lines for each run of each job would drown everything else.
+_log = logging.getLogger("tcc.scheduler")
+_log.setLevel(logging.ERROR)
+logging.getLogger("apscheduler.executors.tcc").setLevel(logging.ERROR)
+
+
+class Job(NamedTuple):
+    name: str
+    seconds: float
+    work: Callable[[], Awaitable[None]]
+
+
+def engine_jobs(engine: Engine) -> list[Job]:
+    """What any engine needs in order to finish its work."""
+
+    async def claim_due() -> None:
+        engine.recovery.claim_due()
+
+    return [
+        Job("heartbeat", recovery.HEARTBEAT_SECONDS, engine.recovery.heartbeat),
+        Job("due work", recovery.CLAIM_SECONDS, claim_due),
+        Job("takeover", recovery.HEARTBEAT_SECONDS, engine.recovery.take_over),
+        Job("tidy", 1.0, engine.tidy),
+    ]
+
+
+def upkeep_jobs(engine: Engine) -> list[Job]:
+    settings = engine.settings
+    jobs = [Job("purge", min(max(settings.retention / 2, 0.5), 30.0), partial(_purge, engine))]
+    if settings.alert_url:
+        from coordinator.service.alerts import Alerter
+
+        alerter = Alerter(settings.alert_url, settings, engine.database, engine.clock)
+        jobs.append(Job("alerts", 0.5, partial(engine.offload, alerter.deliver)))
+    return jobs
+
+
+async def _purge(engine: Engine) -> None:
+    now = engine.clock.now()
+    while await engine.offload(purge.purge_transactions, engine.database, now - engine.settings.retention):
+        pass
+    await engine.offload(
+        purge.purge_leftovers, engine.database, now - LEFTOVER_SECONDS, bool(engine.settings.alert_url)
+    )
+
+
+class Scheduler:
+    def __init__(self, engine: Engine, jobs: Iterable[Job]) -> None:
+        self._engine = engine
+        self._running: set[str] = set()
+        self._scheduler = AsyncIOScheduler(timezone=UTC, event_loop=engine.loop, logger=_log)
+        self._scheduler.add_executor(AsyncIOExecutor(), "tcc")  # Its name is that of its logger.
+        for job in jobs:
+            self._scheduler.add_job(
+                self._start,
+                "interval",
+                [job],
+                name=job.name,
+                executor="tcc",
+                seconds=job.seconds,
+                next_run_time=datetime.now(UTC),
+                misfire_grace_time=None,
+            )
+
+    def start(self) -> None:
+        self._scheduler.start()
+
+    def stop(self) -> None:
+        self._scheduler.remove_all_jobs()
+        self._scheduler.shutdown(wait=False)
+
+    async def _start(self, job: Job) -> None:
+        """A run that is still going makes the next one needless, and holds up no other job."""
+        if job.name not in self._running:
+            self._running.add(job.name)
+            self._engine.spawn(self._run(job))
+
+    async def _run(self, job: Job) -> None:
+        try:
+            await job.work()
+        finally:
+            self._running.discard(job.name)

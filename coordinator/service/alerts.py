@@ -1,0 +1,101 @@
+"""Posts stored alerts to the alert URL, at least once. Many about one participant become one."""
+
+import logging
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import requests
+
+from coordinator.engine.clock import Clock
+from coordinator.settings import Settings
+from coordinator.store import alerts
+from coordinator.store.database import Database
+from tcc.protocol import format_time
+
+SINGLE_UP_TO = 3
+IDS_IN_SUMMARY = 10
+GATHER_SECONDS = 1.0  # Alerts that follow each other this closely belong together,
+LONGEST_GATHER_SECONDS = 10.0  # but the first does not wait longer than this.
+LONGEST_PAUSE_SECONDS = 60.0
+POST_TIMEOUT_SECONDS = 10.0
+LEASE_SECONDS = 30.0
+RETRY_SECONDS = 5.0
+
+log = logging.getLogger("tcc.alerts")
+
+
+class Alerter:
+    def __init__(self, url: str, settings: Settings, database: Database, clock: Clock) -> None:
+        self._url = url
+        self._settings = settings
+        self._database = database
+        self._clock = clock
+        self._pause = self._sent_at = 0.0
+
+    def deliver(self) -> None:
+        """Blocks."""
+        now = self._clock.now()
+        span = alerts.span(self._database, now)
+        if span is None or now < self._sent_at + self._pause:
+            return
+        oldest, newest = span
+        if now - newest < GATHER_SECONDS and now - oldest < LONGEST_GATHER_SECONDS:
+            return
+        until = now + LEASE_SECONDS
+        groups = group(alerts.take(self._database, now, until))
+        for stored in groups:
+            if self._clock.now() > until - POST_TIMEOUT_SECONDS or not self._post(self._word(stored)):
+                alerts.put_back(self._database, until, self._clock.now() + RETRY_SECONDS)
+                return
+            alerts.remove(self._database, [one.key for one in stored])
+        alerts.put_back(self._database, until, now)
+        # While an outage keeps producing alerts, they go out less and less often.
+        is_sustained = now - self._sent_at < 2 * LONGEST_PAUSE_SECONDS and any(len(some) > 1 for some in groups)
+        self._pause = min(self._pause * 2 + 2, LONGEST_PAUSE_SECONDS) if is_sustained else 0.0
+        self._sent_at = now
+
+    def _post(self, body: dict[str, Any]) -> bool:
+        try:
+            verify = self._settings.ca_file or True
+            with requests.post(
+                self._url, json=body, timeout=POST_TIMEOUT_SECONDS, allow_redirects=False, stream=True, verify=verify
+            ) as response:
+                problem = None if 200 <= response.status_code < 300 else f"HTTP {response.status_code}"
+        except requests.RequestException as error:
+            problem = type(error).__name__  # Its message would repeat the URL, which is often a secret.
+        if problem:
+            log.error("the alert URL did not take an alert (%s); it will be sent again", problem)
+        return problem is None
+
+    def _word(self, stored: list[alerts.Stored]) -> dict[str, Any]:
+        alert, count = stored[-1].alert, len(stored)
+        if count == 1:
+            subject, page = f"Transaction {alert.id} is", f"transactions/{quote(alert.id)}"
+        else:
+            query = {"participant": alert.participant} | ({"stuck": "true"} if alert.event == "stuck" else {})
+            subject, page = f"{count} transactions are", f"transactions?{urlencode(query)}"
+        link = f"{(self._settings.public_url or self._settings.own_url).rstrip('/')}/console/{page}"
+        news = "stuck on" if alert.event == "stuck" else "no longer stuck on"
+        return {
+            "event": alert.event,
+            "count": count,
+            "id": alert.id,
+            "ids": [one.alert.id for one in stored[-IDS_IN_SUMMARY:]],
+            "participant": alert.participant,
+            "branch": alert.branch,
+            "error": alert.error,
+            "at": format_time(stored[-1].at),
+            "link": link,
+            "text": f"{subject} {news} {alert.participant}: {link}",  # Chat tools render this, so no foreign text.
+        }
+
+
+def group(stored: list[alerts.Stored]) -> list[list[alerts.Stored]]:
+    """One list for each alert to send, ordered so that the last word about a participant is the true one."""
+    kinds: dict[tuple[str, str], list[alerts.Stored]] = {}
+    for one in stored:
+        kinds.setdefault((one.alert.participant, one.alert.event), []).append(one)
+    groups = [
+        some for kind in kinds.values() for some in ([kind] if len(kind) > SINGLE_UP_TO else [[one] for one in kind])
+    ]
+    return sorted(groups, key=lambda some: (some[-1].at, some[-1].key))

@@ -1,0 +1,145 @@
+"""Strict marshmallow fields, and loading that ends in data or in one `RequestError`."""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import marshmallow
+from marshmallow import ValidationError, fields, validate
+
+from tcc import exact_json
+from tcc.errors import RequestError
+from tcc.protocol import NAME_PATTERN, NAME_RULE
+
+MAX_HEADERS = 32
+MAX_HEADER_LENGTH = 8192
+LONGEST_SECONDS = 10 * 365 * 86400
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
+_HEADER_VALUE = re.compile(r"[ -~]*")
+_RESERVED_HEADERS = {
+    *("host", "content-length", "content-encoding", "transfer-encoding", "connection", "upgrade", "expect", "te"),
+    *("trailer", "keep-alive", "accept-encoding", "idempotency-key"),
+}
+
+
+class _NameRule(validate.Regexp):
+    def __call__(self, value: Any) -> Any:
+        if self.regex.fullmatch(value) is None:  # `$` alone would let a trailing newline through.
+            raise ValidationError(f"Must be {NAME_RULE}.")
+        return value
+
+
+def name(**options: Any) -> fields.String:
+    return fields.String(validate=_NameRule(f"^{NAME_PATTERN}$"), **options)
+
+
+def text(longest: int, **options: Any) -> fields.String:
+    return fields.String(validate=validate.Length(1, longest), **options)
+
+
+def whole(least: int, most: int, **options: Any) -> fields.Integer:
+    return fields.Integer(strict=True, validate=validate.Range(least, most), **options)
+
+
+class Seconds(fields.Float):
+    def __init__(self, least: float = 0.001, most: float = LONGEST_SECONDS, **options: Any) -> None:
+        super().__init__(validate=validate.Range(least, most), **options)
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> float:
+        if type(value) not in (int, Decimal):
+            raise ValidationError("Must be a number of seconds.")
+        return super()._deserialize(value, attr, data, **kwargs)
+
+
+class Flag(fields.Boolean):
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> bool:
+        if not isinstance(value, bool):
+            raise ValidationError("Must be true or false.")
+        return value
+
+
+class Headers(fields.Dict):
+    """Its errors never repeat a value, which may be a secret."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(keys=fields.String(), values=fields.String(), **options)
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> dict[str, str]:
+        if not isinstance(value, dict) or len(value) > MAX_HEADERS:
+            raise ValidationError(f"Must be an object of at most {MAX_HEADERS} headers.")
+        for header, content in value.items():
+            if not _HEADER_NAME.fullmatch(header):
+                raise ValidationError("Holds a malformed header name.")
+            if header.lower().startswith("tcc-") or header.lower() in _RESERVED_HEADERS:
+                raise ValidationError(f"The header {header} is set by the coordinator.")
+            if not isinstance(content, str) or len(content) > MAX_HEADER_LENGTH or not _HEADER_VALUE.fullmatch(content):
+                raise ValidationError(f"The header {header} must be printable ASCII, at most {MAX_HEADER_LENGTH} long.")
+        return {header: content.strip() for header, content in value.items()}
+
+
+class Objects(fields.List[Any]):
+    """A list of objects. Its length is checked first, and it stops at the first fault."""
+
+    def __init__(self, schema: type[marshmallow.Schema], most: int, **options: Any) -> None:
+        super().__init__(fields.Nested(schema), validate=validate.Length(max=most), **options)
+        self._schema = schema
+        self._most = most
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> list[Any]:
+        if not isinstance(value, list) or len(value) > self._most:
+            raise ValidationError(f"Must be a list of at most {self._most} objects.")
+        loaded = []
+        for position, item in enumerate(value):
+            try:
+                loaded.append(_load(self._schema, item))
+            except ValidationError as error:
+                raise ValidationError({str(position): error.messages}) from None
+        return loaded
+
+
+def parse(body: bytes) -> dict[str, Any]:
+    """A request's body. An empty one is an empty object."""
+    try:
+        document = exact_json.loads(body) if body else {}
+    except exact_json.JSONError as error:
+        raise RequestError(400, "invalid_json", f"the body is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise RequestError(400, "invalid_json", "the body must be a JSON object")
+    return document
+
+
+def load(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
+    try:
+        return _load(schema, document)
+    except ValidationError as error:
+        path: list[str] = []
+        messages: Any = error.messages
+        while isinstance(messages, dict):
+            key, messages = next(iter(messages.items()))
+            path += [] if key == "_schema" else [str(key)[:128]]
+        code = "unknown_field" if messages[0] == "Unknown field." else "invalid"
+        raise RequestError(400, code, messages[0], ".".join(path) or None) from None
+
+
+def _load(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise ValidationError("Must be an object.")
+    loaded: dict[str, Any] = _for_keys(schema, _keys(schema).intersection(document)).load(document)
+    return loaded
+
+
+@lru_cache(maxsize=64)
+def _keys(schema: type[marshmallow.Schema]) -> frozenset[str]:
+    return frozenset(field.data_key or key for key, field in schema().fields.items())
+
+
+@lru_cache(maxsize=512)
+def _for_keys(schema: type[marshmallow.Schema], keys: frozenset[str]) -> marshmallow.Schema:
+    """Most optional fields are absent, and marshmallow spends as long on an absent field as on a present one."""
+    needed = [
+        key
+        for key, field in schema().fields.items()
+        if field.required or field.load_default is not marshmallow.missing or (field.data_key or key) in keys
+    ]
+    return schema(only=needed)

@@ -1,0 +1,117 @@
+"""Turns a validated branch into its plan, and checks every address in it."""
+
+import hashlib
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, structs
+
+from coordinator.engine import guard
+from coordinator.engine.engine import Engine
+from coordinator.modes import addresses
+from coordinator.modes.record import ABSENT, EMPTY_OBJECT, Operation, Plan, Retry
+from tcc import exact_json
+from tcc.errors import RequestError
+from tcc.protocol import ACTION, CANCEL, COMPENSATE, CONFIRM, TRY
+
+TCC_OPERATIONS = (TRY, CONFIRM, CANCEL)
+SAGA_OPERATIONS = (ACTION, COMPENSATE)
+_LOCAL = re.compile(r"local:[^\s|]{1,300}")
+
+
+class RawBranch(Struct):
+    """The parts of a branch that must reach the participant byte for byte."""
+
+    payload: Raw = EMPTY_OBJECT
+    try_: Raw = msgspec.field(default=ABSENT, name=TRY)
+    confirm: Raw = ABSENT
+    cancel: Raw = ABSENT
+    action: Raw = ABSENT
+    compensate: Raw = ABSENT
+
+
+class _RawOperation(Struct):
+    body: Raw = ABSENT
+
+
+def make_plan(
+    engine: Engine, data: dict[str, Any], raw: RawBranch, operations: tuple[str, ...], retry: Retry, path: str
+) -> Plan:
+    """`path` is what comes before a field's name in errors."""
+    plan = Plan(data["name"], data.get("url"), raw.payload)
+    if plan.url:
+        check_address(engine, plan.url, f"{path}url")
+        if len(data) == 2 + ("payload" in data):
+            return plan
+    for operation in operations:
+        if operation in data:
+            given = data[operation]
+            plan.operations[operation] = None if given is None else _operation(given, raw, operation)
+            if own := plan.operations[operation]:
+                _check_operation(engine, own, f"{path}{operation}", takes_result=operation != operations[0])
+        elif not plan.url:
+            raise RequestError(400, "invalid", f"Give a url, or an address for {operation}.", f"{path}url")
+    plan.headers = data.get("headers", {})
+    plan.idempotent = data.get("idempotent", False)
+    plan.call_timeout = data.get("call_timeout")
+    plan.retry = make_retry(retry, data["retry"], f"{path}retry") if "retry" in data else None
+    plan.inputs = data.get("inputs", {})
+    plan.pivot = data.get("pivot", False)
+    plan.timeout = data.get("timeout")
+    return plan
+
+
+def make_retry(base: Retry, changes: dict[str, Any], field: str) -> Retry:
+    retry = structs.replace(base, **changes)
+    if retry.interval <= retry.max_interval:
+        return retry
+    if "interval" in changes and "max_interval" in changes:
+        raise RequestError(400, "invalid", "Must not be less than interval.", f"{field}.max_interval")
+    given = changes.get("interval") or changes["max_interval"]
+    return structs.replace(retry, interval=given, max_interval=given)
+
+
+def check_address(engine: Engine, url: str, field: str, takes_result: bool = False) -> None:
+    """Raises `RequestError` unless this coordinator may call the address."""
+    if url.startswith("queue:"):
+        from tcc.events.calls import parse_address
+
+        try:
+            parse_address(url)
+        except ValueError as error:
+            raise RequestError(400, "invalid_url", str(error), field) from None
+        if not engine.dispatcher.serves(url):
+            raise RequestError(400, "no_broker", "A queue: address needs a broker; set TCC_BROKER.", field)
+    elif url.startswith("local:"):
+        if not _LOCAL.fullmatch(url) or not engine.dispatcher.serves(url):
+            raise RequestError(400, "unknown_function", "This process has nothing registered at that address.", field)
+    elif objection := guard.objection(url, engine.settings.allow_hosts):
+        raise RequestError(400, objection[0], f"The URL {objection[1]}.", field)
+    elif "{result" in url and not takes_result:
+        raise RequestError(400, "invalid_url", "Only confirm, cancel and compensate can use {result}.", field)
+
+
+def fingerprint(content: dict[str, Any]) -> str:
+    return hashlib.sha256(exact_json.canonical(content)).hexdigest()[:32]
+
+
+def content_of(branch: dict[str, Any]) -> dict[str, Any]:
+    """What makes a branch the same branch. Headers do not: a token may be renewed between two sends."""
+    if "payload" in branch and "headers" not in branch:
+        return branch
+    return {"payload": {}} | {key: value for key, value in branch.items() if key != "headers"}
+
+
+def _operation(given: str | dict[str, Any], raw: RawBranch, name: str) -> Operation:
+    if isinstance(given, str):
+        return Operation(given)
+    body = msgspec.json.decode(getattr(raw, "try_" if name == TRY else name), type=_RawOperation).body
+    method = given.get("method", "POST")
+    return Operation(given["url"], method, body, given.get("done"), given.get("refused"), foreign=True)
+
+
+def _check_operation(engine: Engine, operation: Operation, field: str, takes_result: bool) -> None:
+    check_address(engine, operation.url, f"{field}.url" if operation.foreign else field, takes_result)
+    if addresses.body_needs_result(operation) and not takes_result:
+        raise RequestError(400, "invalid", "Only confirm, cancel and compensate can use {result}.", f"{field}.body")

@@ -1,0 +1,65 @@
+"""Reads that go straight to the store. They block, so the engine's loop offloads them."""
+
+import math
+from datetime import UTC, datetime
+from typing import Any
+
+from coordinator.engine import asks
+from coordinator.modes import rules_for, undo, views
+from coordinator.modes.record import State
+from coordinator.modes.rules import Rules
+from coordinator.store import listing, locks, reads
+from coordinator.store.database import Database
+from coordinator.store.listing import Cursor
+from tcc.errors import RequestError
+from tcc.protocol import ACTION, is_name
+
+PAGE_SIZE = 100
+
+
+def read(database: Database, id: str) -> Rules:
+    [loaded] = reads.load(database, [id]) if is_name(id) else [None]
+    if loaded is None:
+        raise asks.not_found(id[:128])
+    if isinstance(loaded, reads.Damaged):
+        raise asks.damaged(id)
+    return rules_for(loaded.transaction)
+
+
+def describe(database: Database, id: str) -> views.View:
+    rules = read(database, id)
+    transaction, view = rules.transaction, views.detailed(rules)
+    if transaction.state is State.COMMITTED and rules.forward == ACTION:
+        view["undone_by"] = next(iter(reads.versions(database, [undo.undo_id(transaction)])), None)
+    if transaction.locks:
+        view["locks"]["holders"] = locks.holders(database, transaction.locks)
+    return view
+
+
+def list_page(database: Database, query: dict[str, Any]) -> views.View:
+    """Takes what `ListQuerySchema` has loaded."""
+    wanted = listing.Filter(
+        **{key: query.get(key) for key in ("state", "stuck", "mode", "participant", "cause")},
+        **{key: _seconds(query[key]) for key in ("since", "until") if key in query},  # type: ignore[arg-type]
+    )
+    found, end = listing.page(database, wanted, _read_cursor(query.get("cursor")), query.get("limit", PAGE_SIZE))
+    return {
+        "transactions": [views.summary(one.head) | {"participants": one.hosts, "cause": one.cause} for one in found],
+        "next": end and f"{end.created_at!r}_{end.id}",
+    }
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _read_cursor(text: str | None) -> Cursor | None:
+    if text is None:
+        return None
+    seconds, _, id = text.partition("_")
+    try:
+        if is_name(id) and math.isfinite(float(seconds)):
+            return Cursor(float(seconds), id)
+    except ValueError:
+        pass
+    raise RequestError(400, "invalid", "Must be the `next` of an earlier page.", "cursor")

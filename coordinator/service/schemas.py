@@ -1,0 +1,178 @@
+"""What callers may send."""
+
+from typing import Any
+
+from marshmallow import Schema, ValidationError, fields, validate
+
+from coordinator.engine.guard import MAX_URL_LENGTH
+from coordinator.modes import MODE_NAMES
+from coordinator.modes.record import State
+from coordinator.service.fields import Flag, Headers, Objects, Seconds, name, text, whole
+from tcc.protocol import MAX_BRANCHES
+
+DEFAULT_WAIT = 10.0
+LONGEST_WAIT = 300
+DEFAULT_TIMEOUT = 30.0
+MAX_LOCKS = 100
+
+
+def _wait() -> Seconds:
+    return Seconds(0, LONGEST_WAIT, metadata={"description": "Seconds to wait for the end. 0 answers once stored."})
+
+
+def _call_timeout() -> Seconds:
+    return Seconds(most=3600)
+
+
+def _statuses() -> fields.List[int]:
+    return fields.List(whole(200, 599), validate=validate.Length(max=50))
+
+
+def _json() -> fields.Raw:
+    return fields.Raw(allow_none=True)
+
+
+class RetrySchema(Schema):
+    attempts = whole(1, 1_000_000)
+    interval = Seconds(0.01, 86400)
+    max_interval = Seconds(0.01, 86400)
+    stuck_after = whole(1, 1_000_000)
+
+
+class OperationSchema(Schema):
+    method = fields.String(validate=validate.OneOf(["GET", "POST", "PUT", "PATCH", "DELETE"]))
+    url = text(MAX_URL_LENGTH, required=True)
+    body = _json()
+    done = _statuses()
+    refused = _statuses()
+
+
+class Operation(fields.Field[Any]):
+    """A URL, or an object for an API that cannot be changed."""
+
+    _schema = OperationSchema()
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> Any:
+        if isinstance(value, str):
+            return value
+        if not isinstance(value, dict):
+            raise ValidationError("Must be a URL or an object.")
+        loaded = self._schema.load(value)
+        if loaded.get("done") == []:
+            raise ValidationError({"done": ["Must name at least one status."]})
+        if set(loaded.get("done", ())) & set(loaded.get("refused", ())):
+            raise ValidationError({"refused": ["A status cannot be both done and refused."]})
+        return loaded
+
+
+class _CallSchema(Schema):
+    name = name(required=True)
+    url = text(MAX_URL_LENGTH)
+    payload = _json()
+    headers = Headers()
+    idempotent = Flag()
+    call_timeout = _call_timeout()
+    retry = fields.Nested(RetrySchema)
+
+
+class BranchSchema(_CallSchema):
+    try_ = Operation(data_key="try", attribute="try")
+    confirm = Operation(allow_none=True)
+    cancel = Operation(allow_none=True)
+
+
+class NewBranchSchema(BranchSchema):
+    parent = name()
+    run = name()
+    wait = _wait()
+
+
+class StepSchema(_CallSchema):
+    action = Operation()
+    compensate = Operation(allow_none=True)
+    after = fields.List(name(), validate=validate.Length(max=MAX_BRANCHES))
+    inputs = fields.Dict(keys=fields.String(), values=fields.String(), validate=validate.Length(max=100))
+    pivot = Flag()
+    timeout = Seconds()
+
+
+class _SubmissionSchema(Schema):
+    id = name()
+    timeout = Seconds()
+    wait = _wait()
+    call_timeout = _call_timeout()
+    retry = fields.Nested(RetrySchema)
+    notify = text(MAX_URL_LENGTH)
+
+
+class TccSchema(_SubmissionSchema):
+    mode = fields.String(validate=validate.OneOf(["tcc"]))
+    branches = Objects(BranchSchema, MAX_BRANCHES)
+    open = Flag()
+
+
+class _LongRunningSchema(_SubmissionSchema):
+    recovery = fields.String(validate=validate.OneOf(["backward", "forward"]))
+    locks = fields.List(name(), validate=validate.Length(max=MAX_LOCKS))
+
+
+class SagaSchema(_LongRunningSchema):
+    mode = fields.String(required=True, validate=validate.OneOf(["saga"]))
+    branches = Objects(StepSchema, MAX_BRANCHES, required=True)
+
+
+class MachineRunSchema(_LongRunningSchema):
+    mode = fields.String(required=True, validate=validate.OneOf(["machine"]))
+    machine = text(128, required=True)
+    input = fields.Dict()
+
+
+class WaitSchema(Schema):
+    wait = _wait()
+
+
+class AbortSchema(WaitSchema):
+    message = text(1000)
+
+
+class CompleteSchema(Schema):
+    result = _json()
+    refused = text(1000)
+
+
+class RetryNowSchema(Schema):
+    branch = text(128)
+    url = text(MAX_URL_LENGTH)
+    try_ = text(MAX_URL_LENGTH, data_key="try", attribute="try")
+    confirm = text(MAX_URL_LENGTH)
+    cancel = text(MAX_URL_LENGTH)
+    action = text(MAX_URL_LENGTH)
+    compensate = text(MAX_URL_LENGTH)
+    notify = text(MAX_URL_LENGTH)
+    headers = Headers()
+    input = fields.Dict()
+
+
+class ResolveSchema(Schema):
+    branch = text(128, required=True)
+    note = text(1000, required=True)
+
+
+class GetQuerySchema(Schema):
+    wait = fields.Float(validate=validate.Range(0, LONGEST_WAIT))
+
+
+def _printable(longest: int) -> fields.String:
+    return fields.String(validate=validate.Regexp(rf"^[^\x00-\x1f]{{1,{longest}}}$"))
+
+
+class ListQuerySchema(Schema):
+    state = fields.Enum(State, by_value=True)
+    stuck = fields.Boolean()
+    mode = fields.String(validate=validate.OneOf(MODE_NAMES))
+    participant = _printable(300)
+    cause = _printable(400)
+    since = fields.DateTime()
+    until = fields.DateTime()
+    cursor = _printable(200)
+    limit = fields.Integer(validate=validate.Range(1, 1000))

@@ -1,0 +1,164 @@
+"""What callers and operators do to one transaction. Each use case answers with a status and a JSON body."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from coordinator.engine import asks, wire
+from coordinator.engine.engine import Engine
+from coordinator.modes import undo as undo_mode
+from coordinator.modes import views
+from coordinator.modes.events import Abort, AddBranch, Commit, Complete, Event, Repair, Reply, Resolve, RetryNow
+from coordinator.modes.record import ABORT_DECIDED, ABSENT, DEFAULT_RETRY, FINISHED, NOTIFY, State
+from coordinator.modes.rules import Rules
+from coordinator.service import fields, plans, queries, schemas, submissions
+from tcc.errors import RequestError
+from tcc.protocol import ACTION, MAX_REPLY_BYTES, NAME_RULE, TRY, Outcome, child_name, is_name
+
+_STATUSES = {
+    State.COMMITTED: 200,
+    State.RUNNING: 202,
+    State.COMMITTING: 202,
+    State.ABORTING: 409,
+    State.ABORTED: 409,
+}
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+
+
+class _RawBody(Struct):
+    result: Raw = ABSENT
+    input: Raw = ABSENT
+
+
+def has_ended(rules: Rules) -> bool:
+    """The end, or a decision whose second phase has run into trouble."""
+    return rules.transaction.state in FINISHED or rules.transaction.delayed
+
+
+async def submit(engine: Engine, body: bytes, traceparent: str | None = None) -> Answer:
+    transaction, wait = await submissions.read_submission(engine, body, traceparent)
+    if transaction.open:
+        return await engine.ask(transaction.id, _opened, create=transaction, until=_has_tried_all, wait=wait)
+    return await engine.ask(transaction.id, _outcome, create=transaction, until=has_ended, wait=wait)
+
+
+async def get(engine: Engine, id: str, wait: float = 0.0) -> Answer:
+    if wait:
+        await _ask(
+            engine, id, None, lambda _: Answer(200, b""), lambda rules: rules.transaction.state in FINISHED, wait
+        )
+    return Answer(200, _encode(await engine.offload(queries.describe, engine.database, id)))
+
+
+async def add_branch(engine: Engine, id: str, body: bytes) -> Answer:
+    data = fields.load(schemas.NewBranchSchema, fields.parse(body))
+    wait, run = data.pop("wait", schemas.DEFAULT_WAIT), data.pop("run", None)
+    if "parent" in data:
+        data["name"] = child_name(data["parent"], data["name"])
+        if not is_name(data["name"]):
+            raise RequestError(400, "invalid", f"With its parent's, the name must be {NAME_RULE}.", "name")
+    raw = msgspec.json.decode(body, type=plans.RawBranch)
+    plan = plans.make_plan(engine, data, raw, plans.TCC_OPERATIONS, DEFAULT_RETRY, "")
+    plan.parent, plan.fingerprint = data.get("parent"), plans.fingerprint(plans.content_of(data))
+    # An abort is told at once: a parent that waits here may be holding up its own cancel.
+    answer, until = partial(_tried_branch, plan.name), partial(_is_tried_or_aborted, plan.name)
+    return await _ask(engine, id, AddBranch(plan, run), answer, until, wait)
+
+
+async def commit(engine: Engine, id: str, body: bytes) -> Answer:
+    wait = fields.load(schemas.WaitSchema, fields.parse(body)).get("wait", schemas.DEFAULT_WAIT)
+    return await _ask(engine, id, Commit(), _outcome, has_ended, wait)
+
+
+async def abort(engine: Engine, id: str, body: bytes) -> Answer:
+    data = fields.load(schemas.AbortSchema, fields.parse(body))
+    event = Abort(wire.excerpt(data["message"])) if "message" in data else Abort()
+    return await _ask(engine, id, event, _as_it_is, has_ended, data.get("wait", schemas.DEFAULT_WAIT))
+
+
+async def complete(engine: Engine, id: str, name: str, body: bytes) -> Answer:
+    data = fields.load(schemas.CompleteSchema, fields.parse(body))
+    if len(data) != 1:
+        raise RequestError(400, "invalid", "Give either result or refused.", "result")
+    if "refused" in data:
+        reply = Reply(Outcome.REFUSED, message=wire.excerpt(data["refused"]))
+    else:
+        reply = Reply(Outcome.DONE, result=msgspec.json.decode(body, type=_RawBody).result)
+        if len(reply.result) > MAX_REPLY_BYTES:
+            raise RequestError(413, "too_large", f"A result has at most {MAX_REPLY_BYTES} bytes.", "result")
+    return await _ask(engine, id, Complete(name, reply), _as_it_is)
+
+
+async def retry(engine: Engine, id: str, body: bytes) -> Answer:
+    data = fields.load(schemas.RetryNowSchema, fields.parse(body))
+    event = RetryNow(input=msgspec.json.decode(body, type=_RawBody).input if "input" in data else ABSENT)
+    urls = {key: data[key] for key in ("url", NOTIFY, *plans.TCC_OPERATIONS, *plans.SAGA_OPERATIONS) if key in data}
+    for key, url in urls.items():
+        plans.check_address(engine, url, key, takes_result=key not in ("url", NOTIFY, TRY, ACTION))
+    if urls or "headers" in data:
+        if "branch" not in data:
+            raise RequestError(400, "invalid", "A repair names its branch.", "branch")
+        event.repairs = [Repair(data["branch"], urls.pop("url", None), urls, data.get("headers", {}))]
+    return await _ask(engine, id, event, _as_it_is)
+
+
+async def resolve(engine: Engine, id: str, body: bytes) -> Answer:
+    data = fields.load(schemas.ResolveSchema, fields.parse(body))
+    return await _ask(engine, id, Resolve(data["branch"], data["note"]), _as_it_is)
+
+
+async def undo(engine: Engine, id: str, body: bytes) -> Answer:
+    wait = fields.load(schemas.WaitSchema, fields.parse(body)).get("wait", schemas.DEFAULT_WAIT)
+    original = await engine.offload(queries.read, engine.database, id)
+    linked = undo_mode.undo_of(original, submissions.new_run(), engine.clock.now())
+    return await engine.ask(linked.id, _outcome, create=linked, until=has_ended, wait=wait)
+
+
+async def _ask(
+    engine: Engine,
+    id: str,
+    event: Event | None,
+    answer: Callable[[Rules], Answer],
+    until: Callable[[Rules], bool] | None = None,
+    wait: float = 0.0,
+) -> Answer:
+    if not is_name(id):
+        raise asks.not_found(id[:128])
+    return await engine.ask(id, answer, event=event, until=until, wait=wait)
+
+
+def _outcome(rules: Rules) -> Answer:
+    return Answer(_STATUSES[rules.transaction.state], _encode(views.brief(rules)))
+
+
+def _as_it_is(rules: Rules) -> Answer:
+    return Answer(200, _encode(views.brief(rules)))
+
+
+def _opened(rules: Rules) -> Answer:
+    answer = _outcome(rules)
+    return answer._replace(status=201) if rules.transaction.state is State.RUNNING else answer
+
+
+def _has_tried_all(rules: Rules) -> bool:
+    return rules.calls.idle or has_ended(rules)
+
+
+def _is_tried_or_aborted(name: str, rules: Rules) -> bool:
+    transaction = rules.transaction
+    return transaction.state in ABORT_DECIDED or transaction.branches[name].progress.outcome is Outcome.DONE
+
+
+def _tried_branch(name: str, rules: Rules) -> Answer:
+    if rules.transaction.state in ABORT_DECIDED:
+        return _outcome(rules)
+    branch = rules.transaction.branches[name]
+    return Answer(200 if branch.progress.outcome is Outcome.DONE else 202, _encode(views.brief_branch(branch)))

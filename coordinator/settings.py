@@ -1,0 +1,147 @@
+"""Every setting, read from a TOML file, then `TCC_*` variables, then arguments. The later source wins."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Any
+
+import marshmallow
+from marshmallow import validate
+
+from tcc.errors import TCCError
+from tcc.protocol import DEFAULT_PORT
+
+
+class SettingsError(TCCError, ValueError):
+    """The coordinator cannot start as it was told to. The message is one line for the user."""
+
+
+class _List(marshmallow.fields.Field[tuple[str, ...]]):
+    """A list, or text with commas."""
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> tuple[str, ...]:
+        items = value.split(",") if isinstance(value, str) else value
+        if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+            raise marshmallow.ValidationError("Must be a list of names.")
+        return tuple(item.strip() for item in items if item.strip())
+
+
+def _are_hosts(patterns: tuple[str, ...]) -> None:
+    for pattern in patterns:
+        try:
+            if "/" in pattern or " " in pattern:
+                ip_network(pattern, strict=False)
+        except ValueError:
+            raise marshmallow.ValidationError(f"{pattern} is not a host, host:port, *.domain or network.") from None
+
+
+def _setting(default: Any, kind: marshmallow.fields.Field[Any], description: str, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"kind": kind, "description": description})
+
+
+def _text(*validators: Any) -> marshmallow.fields.String:
+    return marshmallow.fields.String(validate=list(validators))
+
+
+def _whole(least: int, most: int) -> marshmallow.fields.Integer:
+    return marshmallow.fields.Integer(validate=validate.Range(least, most))
+
+
+def _seconds() -> marshmallow.fields.Float:
+    return marshmallow.fields.Float(validate=validate.Range(0, min_inclusive=False))
+
+
+def _url(*schemes: str) -> marshmallow.fields.Url:
+    return marshmallow.fields.Url(require_tld=False, schemes=set(schemes or ("http", "https")))
+
+
+def _is_file(path: str) -> None:
+    if not os.path.isfile(path):
+        raise marshmallow.ValidationError(f"There is no file {path}.")
+
+
+_TOKEN = validate.Regexp(r"[!-~]+\Z", error="Must be printable ASCII with no spaces.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = _setting("127.0.0.1", _text(), "Address to listen on. Any but loopback needs a token.")
+    port: int = _setting(DEFAULT_PORT, _whole(1, 65535), "Port to listen on.")
+    workers: int = _setting(1, _whole(1, 256), "Server processes.")
+    database: str = _setting("sqlite:///tcc.db", _text(), "SQLAlchemy URL of the store.", secret=True)
+    token: str | None = _setting(None, _text(_TOKEN), "Bearer token for the API and the console.", secret=True)
+    read_token: str | None = _setting(None, _text(_TOKEN), "A second token, which can only look.", secret=True)
+    no_token: bool = _setting(False, marshmallow.fields.Boolean(), "Lets create_app() run without a token.")
+    secret: str | None = _setting(None, _text(), "Key that signs calls to participants.", secret=True)
+    allow_hosts: tuple[str, ...] = _setting((), _List(validate=_are_hosts), "Hosts that branches may name. Empty allows all.")
+    tls_cert: str | None = _setting(None, _text(_is_file), "PEM certificate, to serve HTTPS.")
+    tls_key: str | None = _setting(None, _text(_is_file), "PEM key of that certificate.")
+    ca_file: str | None = _setting(None, _text(_is_file), "PEM certificates to trust in outgoing calls.")
+    client_cert: str | None = _setting(None, _text(_is_file), "PEM certificate and key to show to participants.")
+    alert_url: str | None = _setting(None, _url(), "Where alerts about stuck transactions are posted.", secret=True)
+    public_url: str | None = _setting(None, _url(), "The coordinator's address, for links in alerts.")
+    retention: float = _setting(7 * 86400.0, _seconds(), "Seconds that a finished transaction is kept.")
+    host_limit: int = _setting(256, _whole(1, 100_000), "Calls in flight to one host, for each process.")
+    max_active: int = _setting(5000, _whole(2, 1_000_000), "Transactions that one process works on at a time.")
+    broker: str | None = _setting(None, _text(), "URL of the message broker, for queue: branches.", secret=True)
+    saga_timeout: float | None = _setting(None, _seconds(), "Follow choreographed sagas; flag one after these seconds.")
+    triggers: tuple[str, ...] = _setting((), _List(), "Events that start a published machine, as TOPIC=MACHINE.")
+    log_level: str = _setting(
+        "info", _text(validate.OneOf(["debug", "info", "warning", "error"])), "Least level logged."
+    )
+    log_format: str = _setting("auto", _text(validate.OneOf(["auto", "json", "text"])), "auto is text on a terminal.")
+
+    @property
+    def own_url(self) -> str:
+        host = f"[{self.host.strip('[]')}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls_cert else 'http'}://{host}:{self.port}"
+
+
+_Schema = marshmallow.Schema.from_dict({setting.name: setting.metadata["kind"] for setting in fields(Settings)})
+NAMES = [setting.name for setting in fields(Settings)]
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) -> Settings:
+    config = config or os.environ.get("TCC_CONFIG")
+    values: dict[str, Any] = _checked(_read_file(Path(config)), f"{config}: {{}}") if config else {}
+    variables = {name: value for name in NAMES if (value := os.environ.get(f"TCC_{name.upper()}", "").strip())}
+    given = {name: value for name, value in given.items() if value is not None}
+    values |= _checked({name: value for name, value in variables.items() if name not in given}, "TCC_{}", upper=True)
+    settings = Settings(**values | _checked(given, "{}"))
+    if settings.read_token and settings.token in (None, settings.read_token):
+        raise SettingsError("read_token needs a token beside it, and must differ from it")
+    if bool(settings.tls_cert) != bool(settings.tls_key):
+        raise SettingsError("tls_cert and tls_key go together")
+    return settings
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from None
+    return {key.lower().replace("-", "_"): value for key, value in table.items()}
+
+
+def _checked(values: Mapping[str, Any], label: str, upper: bool = False) -> dict[str, Any]:
+    def named(name: str) -> str:
+        return label.replace("{}", name.upper() if upper else name)
+
+    for name, value in values.items():
+        if name not in NAMES:
+            hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, NAMES, 1))
+            raise SettingsError(f"{named(name)} is not a setting{hint}")
+        if value == "":
+            raise SettingsError(f"{named(name)} is empty")
+    try:
+        loaded: dict[str, Any] = _Schema().load(values)
+    except marshmallow.ValidationError as error:
+        name, messages = next(iter(error.messages_dict.items()))
+        raise SettingsError(f"{named(name)}: {messages[0]}") from None
+    return loaded

@@ -1,0 +1,68 @@
+"""Alerts wait here until the alert URL has taken them."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import delete, func, insert, select, tuple_, update
+
+from coordinator.store.database import Database
+from coordinator.store.tables import alerts
+
+BATCH_ROWS = 5000
+_KEYS_AT_ONCE = 400
+
+
+class Alert(Struct):
+    event: str  # "stuck" or "recovered"
+    id: str
+    participant: str
+    branch: str | None = None
+    error: str | None = None
+
+
+class Stored(NamedTuple):
+    key: tuple[str, int]
+    at: float
+    alert: Alert
+
+
+def as_row(alert: Alert, now: float) -> dict[str, Any]:
+    return {"at": now, "due_at": now, "data": msgspec.json.encode(alert)}
+
+
+def add(database: Database, key: str, alert: Alert, now: float) -> None:
+    with database.writing() as connection:
+        connection.execute(insert(alerts), as_row(alert, now) | {"run": key, "version": 0})
+
+
+def span(database: Database, now: float) -> tuple[float, float] | None:
+    """The times of the oldest and the newest alert, unless none is due or some are being sent."""
+    with database.reading() as connection:
+        query = select(func.min(alerts.c.at), func.max(alerts.c.at), func.max(alerts.c.due_at))
+        oldest, newest, busy_until = connection.execute(query).one()
+    return None if oldest is None or busy_until > now else (oldest, newest)
+
+
+def take(database: Database, now: float, until: float) -> list[Stored]:
+    """The oldest alerts, which no other coordinator will take before the given time."""
+    oldest = select(alerts).order_by(alerts.c.at, alerts.c.run, alerts.c.version).limit(BATCH_ROWS).with_for_update()
+    with database.writing() as connection:
+        rows = connection.execute(oldest).all()
+        if not rows or any(row.due_at > now for row in rows):
+            return []
+        connection.execute(update(alerts).where(alerts.c.at <= rows[-1].at).values(due_at=until))
+    return [Stored((row.run, row.version), row.at, msgspec.json.decode(row.data, type=Alert)) for row in rows]
+
+
+def remove(database: Database, keys: list[tuple[str, int]]) -> None:
+    with database.writing() as connection:
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            chosen = alerts.c.run.in_({run for run, _ in some}), tuple_(alerts.c.run, alerts.c.version).in_(some)
+            connection.execute(delete(alerts).where(*chosen))
+
+
+def put_back(database: Database, taken_until: float, due_at: float) -> None:
+    with database.writing() as connection:
+        connection.execute(update(alerts).where(alerts.c.due_at == taken_until).values(due_at=due_at))

@@ -1,0 +1,102 @@
+"""Connections to the store's database, set up for durability and for giving up on a server that has gone."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from sqlalchemy import Connection, Engine, create_engine, event, text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import QueuePool
+
+from coordinator.store.forks import ForkGuard
+from tcc.sql import MYSQL_DIALECTS, normalise_url
+
+CONNECT_TIMEOUT_SECONDS = 5
+SILENCE_TIMEOUT_SECONDS = 30
+# A paused coordinator must not keep rows locked for longer than it takes the others to take over.
+IDLE_TRANSACTION_SECONDS = 5
+POOL_SIZE = 8
+
+_NOW = {
+    "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
+    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
+    "mysql": text("SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) / 1e6"),
+}
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.url = normalise_url(url)
+        self.dialect = self.url.get_backend_name()
+        self.is_memory = self.dialect == "sqlite" and self.url.database in (None, "", ":memory:")
+        self.engine = self._create_engine()
+        # SQLite makes a waiting writer sleep and poll, so our own threads queue here instead.
+        self._turn = threading.Lock() if self.dialect == "sqlite" else nullcontext()
+        self._guard = ForkGuard(self.engine) if self.dialect == "sqlite" and not self.is_memory else nullcontext()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """A connection on which each statement sees what has been committed by then."""
+        with self._guard, self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction, committed at the end of the block."""
+        with self._turn, self._guard, self.engine.begin() as connection:
+            if self.dialect == "sqlite":
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def now(self) -> float:
+        with self.reading() as connection:
+            return float(connection.execute(_NOW[self.dialect]).scalar_one())
+
+    def for_forked_child(self) -> "Database":
+        """The same database with connections and locks of its own. One in memory is the child's own copy already."""
+        return self if self.is_memory else Database(self.url.render_as_string(hide_password=False))
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _create_engine(self) -> Engine:
+        # Parameters hold payloads and branch headers, so they stay out of error messages.
+        options: dict[str, Any] = {"hide_parameters": True, "pool_size": POOL_SIZE, "max_overflow": POOL_SIZE}
+        arguments: dict[str, Any]
+        if self.dialect == "sqlite":
+            arguments = {"timeout": SILENCE_TIMEOUT_SECONDS, "check_same_thread": False, "isolation_level": None}
+            if self.is_memory:  # The data lives in one connection, which threads take in turns.
+                options |= {"poolclass": QueuePool, "pool_size": 1, "max_overflow": 0}
+        else:
+            options["isolation_level"] = "READ COMMITTED"
+            arguments = {"connect_timeout": CONNECT_TIMEOUT_SECONDS}
+            if self.dialect in MYSQL_DIALECTS:
+                arguments |= {"read_timeout": SILENCE_TIMEOUT_SECONDS, "write_timeout": SILENCE_TIMEOUT_SECONDS}
+            else:
+                arguments |= {"tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+        arguments = {name: value for name, value in arguments.items() if name not in self.url.query}
+        engine = create_engine(self.url, connect_args=arguments, **options)
+        event.listen(engine, "connect", self._prepare)
+        return engine
+
+    def _prepare(self, driver_connection: Any, _record: object) -> None:
+        if self.dialect == "sqlite":
+            statements = ["PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON", "PRAGMA wal_autocheckpoint=4000"]
+        elif self.dialect == "postgresql":
+            statements = [f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'"]
+        elif "mariadb" in driver_connection.get_server_info().lower():
+            statements = [f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}"]
+        else:
+            statements = []
+        cursor = driver_connection.cursor()
+        for statement in statements:
+            cursor.execute(statement)
+        cursor.close()
+        driver_connection.commit()
+
+
+def describe_error(error: BaseException) -> str:
+    """One line, with no SQL and no parameters."""
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    return (str(cause).strip() or type(cause).__name__).splitlines()[0]

@@ -1,0 +1,59 @@
+"""Named locks, taken all or none and in order of arrival.
+
+A transaction waits only for holders, which wait for nobody, and for transactions that came before it. So there is no
+deadlock and no starvation.
+"""
+
+from sqlalchemy import Connection, and_, delete, insert, or_, select, update
+from sqlalchemy.exc import IntegrityError
+
+from coordinator.store.database import Database
+from coordinator.store.tables import WOKEN, locks, transactions
+
+_other = locks.alias("other")
+
+
+def request(connection: Connection, transaction_id: str, run: str, since: float, names: list[str]) -> None:
+    rows = [{"run": run, "name": name, "transaction_id": transaction_id, "since": since} for name in names]
+    connection.execute(insert(locks), rows)
+
+
+def acquire(database: Database, run: str) -> str | None:
+    """Takes the locks that the run has requested, or says what it has to wait for."""
+    came_first = or_(_other.c.since < locks.c.since, and_(_other.c.since == locks.c.since, _other.c.run < locks.c.run))
+    in_the_way = (
+        select(_other.c.name, _other.c.transaction_id)
+        .join_from(locks, _other, and_(_other.c.name == locks.c.name, _other.c.run != locks.c.run))
+        .where(locks.c.run == run, locks.c.held.is_(None), or_(came_first, _other.c.held.is_not(None)))
+        .limit(1)
+    )
+    try:
+        with database.writing() as connection:
+            if blocker := connection.execute(in_the_way).first():
+                return f"{blocker.name} is taken or awaited by {blocker.transaction_id}"
+            connection.execute(update(locks).where(locks.c.run == run).values(held=locks.c.name))
+    except IntegrityError:
+        return "a lock has just been taken by another transaction"
+    return None
+
+
+def release(connection: Connection, run: str) -> None:
+    """Also wakes the next in line. The new version keeps a coordinator from parking it just then."""
+    names = connection.execute(select(locks.c.name).where(locks.c.run == run)).scalars().all()
+    connection.execute(delete(locks).where(locks.c.run == run))
+    if waiting := next_in_line(connection, list(names)):
+        wake = update(transactions).values(due_at=WOKEN, version=transactions.c.version + 1)
+        connection.execute(wake.where(transactions.c.id.in_(waiting), transactions.c.owner.is_not(None)))
+
+
+def next_in_line(connection: Connection, names: list[str]) -> list[str]:
+    first = select(locks.c.transaction_id, locks.c.held).order_by(locks.c.since, locks.c.run).limit(1)
+    rows = (connection.execute(first.where(locks.c.name == name)).first() for name in names)
+    return sorted({row.transaction_id for row in rows if row and row.held is None})
+
+
+def holders(database: Database, names: list[str]) -> dict[str, str]:
+    """The id of the transaction that holds each of these locks, if one does."""
+    with database.reading() as connection:
+        rows = connection.execute(select(locks.c.name, locks.c.transaction_id).where(locks.c.held.in_(names)))
+        return dict(rows.tuples().all())

@@ -1,0 +1,111 @@
+"""A transaction as JSON in its row and its parts.
+
+A small transaction lives in its row alone. When the row outgrows `ROW_BYTES`, its contents are appended to the parts
+and the row starts afresh, so a write costs what changed and not the whole record. Later pieces override earlier ones.
+"""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Raw, Struct, structs
+
+from coordinator.modes.record import ABSENT, Branch, Plan, Progress, Transaction
+
+ROW_BYTES = 3000
+PART_BYTES = 512 * 1024
+
+
+class _Piece(Struct, omit_defaults=True):
+    input: Raw = ABSENT
+    plans: list[Plan] = []
+    progress: dict[str, Progress] = {}
+
+
+class _Row(Struct, omit_defaults=True):
+    head: Transaction
+    piece: Raw
+    parts: tuple[int, int] = (0, 0)  # As a range.
+    spilled: int = 0
+
+
+class Encoded(Struct):
+    row: bytes
+    new_parts: list[tuple[int, bytes]] = []
+    drop_parts_before: int = 0
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_row = msgspec.json.Decoder(_Row).decode
+_decode_pieces = msgspec.json.Decoder(list[_Piece]).decode
+
+
+class Layout:
+    """Which of a transaction's contents are in its row, and so are written again each time."""
+
+    __slots__ = ("_has_input", "_plans", "_progress", "_spilled", "parts", "size")
+
+    def __init__(self) -> None:
+        self.parts = (0, 0)
+        self.size = 0  # Roughly the bytes that the transaction takes in memory.
+        self._has_input = True
+        self._plans: dict[str, None] = {}  # Ordered, as the branches are.
+        self._progress: set[str] = set()
+        self._spilled = 0  # Progress entries in the parts, the overridden ones included.
+
+    def encode(self, transaction: Transaction, plans: Iterable[str], progress: Iterable[str]) -> Encoded:
+        """Takes the names of the branches whose plan or progress has changed."""
+        self._plans.update(dict.fromkeys(plans))
+        self._progress.update(progress)
+        piece = self._piece(transaction)
+        encoded = Encoded(b"") if len(piece) <= ROW_BYTES else self._spill(transaction, piece)
+        head = structs.replace(transaction, input=ABSENT, branches={})
+        encoded.row = _encode(_Row(head, Raw(b"{}" if encoded.new_parts else piece), self.parts, self._spilled))
+        return encoded
+
+    def _piece(self, transaction: Transaction) -> bytes:
+        branches = transaction.branches
+        plans = [branches[name].plan for name in self._plans]
+        progress = {name: branches[name].progress for name in self._progress}
+        return _encode(_Piece(transaction.input if self._has_input else ABSENT, plans, progress))
+
+    def _spill(self, transaction: Transaction, piece: bytes) -> Encoded:
+        first, end = self.parts
+        self._spilled += len(self._progress)
+        if self._spilled > 8 * len(transaction.branches) + 16:  # Endless retries must not pile up parts.
+            self._has_input, self._plans = True, dict.fromkeys(transaction.branches)
+            self._progress = set(transaction.branches)
+            piece, first, self._spilled, self.size = self._piece(transaction), end, len(self._progress), 0
+        data = b"," + piece
+        chunks = [data[start : start + PART_BYTES] for start in range(0, len(data), PART_BYTES)]
+        encoded = Encoded(b"", list(enumerate(chunks, end)), first if first == end else 0)
+        self.parts = (first, end + len(chunks))
+        self.size += len(data)
+        self._has_input, self._plans, self._progress = False, {}, set()
+        return encoded
+
+
+class Opened:
+    """A decoded row, which says which parts the whole transaction needs."""
+
+    def __init__(self, record: bytes) -> None:
+        self._row = _decode_row(record)
+        self.head = self._row.head
+        self.parts = range(*self._row.parts)
+
+    def assemble(self, parts: list[bytes]) -> tuple[Transaction, Layout]:
+        text = b"".join([*parts, b",", bytes(self._row.piece), b"]"])
+        pieces = _decode_pieces(b"[" + text[1:])
+        plans: dict[str, Plan] = {}
+        progress: dict[str, Progress] = {}
+        for piece in pieces:
+            self.head.input = piece.input or self.head.input
+            plans.update((plan.name, plan) for plan in piece.plans)
+            progress.update(piece.progress)
+        self.head.branches = {name: Branch(plan, progress.get(name) or Progress()) for name, plan in plans.items()}
+
+        layout, latest = Layout(), pieces[-1]
+        layout.parts, layout.size, layout._spilled = self._row.parts, len(text), self._row.spilled
+        layout._has_input = bool(latest.input)
+        layout._plans = dict.fromkeys(plan.name for plan in latest.plans)
+        layout._progress = set(latest.progress)
+        return self.head, layout

@@ -1,0 +1,70 @@
+"""The whole coordinator as a Flask app, for any WSGI server."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import flask
+from sqlalchemy.exc import SQLAlchemyError
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+
+from coordinator.background import BackgroundRuntime, call_on_loop
+from coordinator.engine import asks
+from coordinator.runtime import Runtime
+from coordinator.settings import Settings, SettingsError, load_settings
+from coordinator.web import dispatch
+from coordinator.web.api import ROUTES
+from coordinator.web.routing import Reply, Request, Route, problem
+from tcc.errors import RequestError
+from tcc.protocol import MAX_REQUEST_BYTES
+
+
+def create_app(config: str | os.PathLike[str] | None = None, **settings: Any) -> flask.Flask:
+    """Takes any setting as a keyword; the others come from the file and the `TCC_*` variables."""
+    loaded = load_settings(config, **settings)
+    if not loaded.token and not loaded.no_token:
+        raise SettingsError(
+            "create_app() cannot see which address it is served on, so it needs TCC_TOKEN; "
+            "to serve on loopback alone with no token, pass no_token=True"
+        )
+    background = BackgroundRuntime(loaded)
+    app = build_app(loaded, background.runtime)
+    app.extensions["tcc"] = background
+    return app
+
+
+def build_app(settings: Settings, runtime: Callable[[], Runtime]) -> flask.Flask:
+    app = flask.Flask("coordinator", static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES + 1
+    for route in ROUTES:
+        view = partial(_serve, settings, runtime, route)
+        app.add_url_rule(route.path, f"{route.method} {route.path}", view, methods=[route.method])
+    if find_spec("coordinator.web.console"):
+        import_module("coordinator.web.console").install(app, settings, runtime)
+    app.register_error_handler(RequestError, lambda error: _response(problem(error)))
+    app.register_error_handler(SQLAlchemyError, lambda _: _response(problem(asks.unavailable("the database failed"))))
+    app.register_error_handler(HTTPException, _http_problem)
+    return app
+
+
+def _serve(settings: Settings, runtime: Callable[[], Runtime], route: Route, **arguments: str) -> flask.Response:
+    incoming = flask.request._get_current_object()  # type: ignore[attr-defined]
+    dispatch.admit(settings, route, incoming.headers)
+    request = Request(arguments, incoming.query_string.decode("latin-1"), incoming.headers, incoming.get_data())
+    return _response(call_on_loop(runtime(), partial(dispatch.respond, route=route, request=request)))
+
+
+def _http_problem(error: HTTPException) -> flask.Response:
+    status = error.code or 500
+    code = error.name.lower().replace(" ", "_")
+    response = _response(problem(dispatch.too_large() if status == 413 else RequestError(status, code, error.name)))
+    if isinstance(error, MethodNotAllowed):
+        response.allow.update(error.valid_methods or ())
+    return response
+
+
+def _response(reply: Reply) -> flask.Response:
+    return flask.Response(reply.body, reply.status, reply.headers)

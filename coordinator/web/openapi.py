@@ -1,0 +1,67 @@
+"""The OpenAPI document, made from the routes and their marshmallow schemas."""
+
+import re
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from apispec import APISpec
+from apispec.ext.marshmallow import MarshmallowPlugin
+from marshmallow import Schema
+
+from coordinator.service import schemas
+from coordinator.web.api import ROUTES, replies
+from coordinator.web.routing import Route
+from tcc.protocol import NAME_PATTERN
+
+_PROBLEM = {"application/problem+json": {"schema": replies.ProblemSchema}}
+
+
+@cache
+def document() -> dict[str, Any]:
+    plugin = MarshmallowPlugin()
+    spec = APISpec("tcc-toolkit coordinator", version("tcc-toolkit"), "3.1.0", [plugin], security=[{"token": []}])
+    plugin.converter.add_attribute_function(_operation_field)  # type: ignore[union-attr]
+    spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
+    spec.components.schema("Operation", schema=schemas.OperationSchema)
+    for route in ROUTES:
+        if route.summary:
+            path = re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", route.path)
+            spec.path(path, operations={route.method.lower(): _operation(route, path)})
+    made = spec.to_dict()
+    for name, schema in vars(replies).items():  # Replies may gain fields; requests refuse unknown ones.
+        if isinstance(schema, type) and issubclass(schema, Schema):
+            made["components"]["schemas"].get(name.removesuffix("Schema"), {}).pop("additionalProperties", None)
+    return made
+
+
+def _operation_field(self: Any, field: Any, **kwargs: Any) -> dict[str, Any]:
+    if not isinstance(field, schemas.Operation):
+        return {}
+    forms = [{"type": "string"}, {"$ref": "#/components/schemas/Operation"}]
+    return {"oneOf": forms + ([{"type": "null"}] if field.allow_none else [])}
+
+
+def _operation(route: Route, path: str) -> dict[str, Any]:
+    parameters: list[dict[str, Any]] = [
+        {"in": "path", "name": name, "required": True, "schema": {"type": "string", "pattern": f"^{NAME_PATTERN}$"}}
+        for name in re.findall(r"\{(\w+)\}", path)
+    ]
+    if route.query:
+        parameters.append({"in": "query", "schema": route.query})
+    responses: dict[str, Any] = {"default": {"description": "A problem", "content": dict(_PROBLEM)}}
+    for status, shape in route.replies.items():
+        content = {shape: {}} if isinstance(shape, str) else {"application/json": {"schema": shape}}
+        responses[str(status)] = {
+            "description": _meaning(status),
+            "content": content | (_PROBLEM if status > 299 else {}),
+        }
+    operation = {"summary": route.summary, "parameters": parameters, "responses": responses}
+    if route.body:
+        schema = route.body[0] if len(route.body) == 1 else {"oneOf": list(route.body)}
+        operation["requestBody"] = {"content": {"application/json": {"schema": schema}}}
+    return operation | ({"security": []} if route.public else {})
+
+
+def _meaning(status: int) -> str:
+    return {201: "Open", 202: "Not finished yet", 409: "Aborted, or in the wrong state"}.get(status, "Done")

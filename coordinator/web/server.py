@@ -1,0 +1,157 @@
+"""Runs the front on granian, in this process or in several, and the retry jobs with no front."""
+
+import asyncio
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from granian import Granian
+from granian.constants import HTTPModes, SSLProtocols
+from granian.server.embed.asyncio import Server as EmbeddedServer
+
+from coordinator import logs
+from coordinator.background import new_event_loop
+from coordinator.engine.guard import is_loopback
+from coordinator.runtime import DRAIN_SECONDS, Runtime, open_store
+from coordinator.settings import Settings, SettingsError
+from coordinator.web.front import Front
+
+MAX_CONNECTIONS = 16384
+
+log = logging.getLogger("tcc.server")
+
+
+def serve(settings: Settings) -> None:
+    """Returns after SIGTERM or SIGINT. Raises a `TCCError` of one line if it cannot start."""
+    if not settings.token and not is_loopback(settings.host):
+        raise SettingsError(f"listening on {settings.host} needs a token: set TCC_TOKEN, or listen on 127.0.0.1")
+    options = _granian_options(settings)
+    if settings.workers == 1:
+        _run(settings, options)
+        return
+    open_store(settings).close()
+    logs.configure(settings)
+    _announce(settings)
+    server = Granian(
+        "tcc",
+        workers=settings.workers,
+        respawn_failed_workers=True,
+        workers_kill_timeout=int(3 * DRAIN_SECONDS),
+        **options,
+    )
+    load_worker: Any = partial(_Worker, settings)
+    server.serve(target_loader=load_worker, wrap_loader=False)
+
+
+def work(settings: Settings) -> None:
+    _run(settings, None)
+
+
+def _run(settings: Settings, options: dict[str, Any] | None) -> None:
+    database = open_store(settings)
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: runner.get_loop().call_soon_threadsafe(stop.set))
+        runtime = Runtime(settings, database)
+        server = EmbeddedServer(Front(runtime), **options) if options else None
+        _prepare_process(settings)
+        await runtime.start()
+        serving = asyncio.ensure_future(server.serve() if server else stop.wait())
+        serving.add_done_callback(lambda _: stop.set())
+        _announce(settings) if server else log.info("running the retry jobs")
+        await stop.wait()
+        log.info("draining")
+        await runtime.stop()
+        if server:
+            server.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(serving, 3)
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(run())
+
+
+class _Worker:
+    """The RSGI application of one of several processes."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def __rsgi_init__(self, *_: Any) -> None:
+        async def start() -> None:
+            self._runtime = Runtime(self._settings, open_store(self._settings))
+            self._front = Front(self._runtime)
+            _prepare_process(self._settings)
+            await self._runtime.start()
+
+        threading.Thread(target=_die_with_parent, daemon=True).start()
+        asyncio.get_event_loop().run_until_complete(start())
+
+    def __rsgi__(self, scope: Any, protocol: Any) -> Any:
+        return self._front(scope, protocol)
+
+    def __rsgi_del__(self, *_: Any) -> None:
+        self._runtime.engine.loop.run_until_complete(self._runtime.stop())
+
+
+def _die_with_parent() -> None:
+    """An orphan would go on sharing the port with the next `tcc serve`."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _prepare_process(settings: Settings) -> None:
+    logs.configure(settings)
+    # The writer needs the GIL back after each statement, and by default waits 5 ms for it.
+    sys.setswitchinterval(0.0002)
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    if os.name != "nt":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _announce(settings: Settings) -> None:
+    log.info("listening on %s; the console is at /console/", settings.own_url)
+
+
+def _granian_options(settings: Settings) -> dict[str, Any]:
+    options = {
+        "address": _free_address(settings.host, settings.port),
+        "port": settings.port,
+        "http": HTTPModes.http1,
+        "websockets": False,
+        "backlog": MAX_CONNECTIONS,
+        "backpressure": MAX_CONNECTIONS,  # The engine has its own limit, which answers with a problem.
+        "log_enabled": False,
+    }
+    if settings.tls_cert and settings.tls_key:
+        certificate, key = Path(settings.tls_cert), Path(settings.tls_key)
+        options |= {"ssl_cert": certificate, "ssl_key": key, "ssl_protocol_min": SSLProtocols.tls12}
+    return options
+
+
+def _free_address(host: str, port: int) -> str:
+    """granian binds with SO_REUSEPORT, and so would share a taken port without a word."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host.strip("[]"), port), family=family) as probe:
+            return str(probe.getsockname()[0])
+    except (OSError, TypeError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise SettingsError(f"cannot listen on {host}:{port}: {reason}") from None
