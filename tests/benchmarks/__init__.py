@@ -1,0 +1,1 @@
+"""The benchmark behind `make bench`. Each module in `groups` states its method."""

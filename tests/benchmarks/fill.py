@@ -1,0 +1,95 @@
+"""Fills a store quickly: the real rules play a few transactions, whose rows are copied under new ids and times."""
+
+import random
+import re
+import time
+from itertools import islice
+
+from msgspec import Raw
+
+from coordinator.engine.rows import Rows
+from coordinator.modes import commands, rules_for
+from coordinator.modes.events import Replied, Reply
+from coordinator.modes.record import Branch, Plan, Progress, Transaction
+from coordinator.store import writes
+from coordinator.store.database import Database
+from coordinator.store.records import Layout
+from coordinator.store.schema import migrate
+from coordinator.store.tables import NEVER
+from tcc.protocol import classify
+from tests.benchmarks.workloads import BRANCH_NAMES, encode, payload
+
+# The statuses with which the two participants answer the tries, and then the second phase.
+KINDS = {
+    "committed": [(200, 200), (200, 200)],
+    "aborted": [(200, 409), (200, 200)],
+    "committing": [(200, 200), (503, 503)],
+    "stuck": [(200, 200), (200, 404)],
+}
+VARIANTS = 32
+BATCH_ROWS = 2000
+
+_ID, _RUN, _EPOCH = "@ID@", "@RUN@", 1111111100.0
+_VARYING = re.compile(rb"@ID@|@RUN@|11111111\d\d\.\d+")
+
+
+def fill(database_url, count, kind, participants, span=86400.0):
+    """Adds `count` two-branch TCC transactions of one of `KINDS`, created evenly over the last `span` seconds.
+
+    `participants` are two base URLs. Unfinished transactions are due, so a coordinator on this store will call them.
+    """
+    variants = [_Variant(_play(kind, participants)) for _ in range(VARIANTS)]
+    first = time.time() - span - 1
+    copies = (variants[n % VARIANTS].copy(round(first + span * n / count, 3)) for n in range(count))
+    database = Database(database_url)
+    try:
+        migrate(database)
+        while batch := [writes.Write(row) for row in islice(copies, BATCH_ROWS)]:
+            failures = [result for result in writes.save(database, batch) if result is not writes.Saved.YES]
+            assert not failures, f"the store refused a row: {failures[0]}"
+    finally:
+        database.close()
+
+
+def _play(kind, participants):
+    transaction = Transaction(_ID, _RUN, "tcc", _EPOCH, fingerprint=random.randbytes(16).hex(), deadline=_EPOCH + 30)
+    for name, url in zip(BRANCH_NAMES, participants, strict=True):
+        transaction.branches[name] = Branch(Plan(name, url, Raw(encode(payload()))), Progress())
+    rules, now = rules_for(transaction), _EPOCH
+    rows = Rows(rules, None, Layout())
+    for statuses in KINDS[kind]:
+        calls = rules.plan_calls(now, "filler")
+        duration = random.uniform(0.002, 0.04)
+        now += duration
+        for call in calls:
+            status = statuses[BRANCH_NAMES.index(call.branch)]
+            result = Raw(b'{"held":1}') if status == 200 else Raw()
+            reply = Reply(classify(status), status, result, duration=duration)
+            commands.apply(rules, Replied(call.branch, call.operation, call.attempt, reply), now)
+    rules.plan_calls(now, None)
+    return rows.next_write(now, "filler", keeps_timer=False).row
+
+
+class _Variant:
+    def __init__(self, row):
+        self._row = row
+        self._format = _VARYING.sub(_placeholder, row.record.replace(b"%", b"%%"))
+        self._offsets = {text: float(text) - _EPOCH for text in _VARYING.findall(row.record) if text[:1] != b"@"}
+
+    def copy(self, created_at):
+        row, shift = self._row, created_at - _EPOCH
+        id, run = f"{int(created_at * 1000):012x}{random.getrandbits(80):020x}", f"{random.getrandbits(96):024x}"
+        values = {text: created_at + offset for text, offset in self._offsets.items()}
+        values[b"@ID@"], values[b"@RUN@"] = id.encode(), run.encode()
+        return row._replace(
+            id=id,
+            run=run,
+            created_at=created_at,
+            due_at=row.due_at if row.due_at == NEVER else row.due_at + shift,
+            finished_at=row.finished_at and row.finished_at + shift,
+            record=self._format % values,
+        )
+
+
+def _placeholder(match):
+    return b"%(" + match[0] + (b")b" if match[0][:1] == b"@" else b").3f")
