@@ -11,6 +11,7 @@ from jmespath import functions
 from jmespath.exceptions import JMESPathError
 from jmespath.parser import ParsedResult
 
+from coordinator.modes.functions import as_json, context_after, lineage
 from coordinator.modes.record import RESULT_DROPPED, Branch, Plan
 from tcc import exact_json
 from tcc.protocol import MAX_REQUEST_BYTES
@@ -106,10 +107,13 @@ def body_for(plan: Plan, branches: Mapping[str, Branch]) -> msgspec.Raw:
     for field, expression in plan.inputs.items():
         compiled, names = _compile(expression)
         for name in names - results.keys():
-            result = branches[name].progress.result
-            if branches[name].progress.error_code == RESULT_DROPPED:
+            if name not in branches:
+                context = context_after(branches, lineage(branches, plan.name))
+                results[name] = exact_json.loads(exact_json.dumps(as_json(context)))
+            elif (progress := branches[name].progress).error_code == RESULT_DROPPED:
                 raise InputError(f"input {field!r} reads step {name!r}, whose reply was too large or not JSON")
-            results[name] = exact_json.loads(result) if result else None
+            else:
+                results[name] = exact_json.loads(progress.result) if progress.result else None
         try:
             fields[field] = msgspec.Raw(exact_json.dumps(compiled.search(results, _OPTIONS)))
         except (ValueError, TypeError, ArithmeticError) as error:

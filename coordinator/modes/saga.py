@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 
-from coordinator.modes import inputs
-from coordinator.modes.events import Reply
+from msgspec import structs
+
+from coordinator.modes import functions, inputs
+from coordinator.modes.events import Replied, Reply
 from coordinator.modes.record import Branch, Reason, State, Transaction
 from coordinator.modes.rules import Rules
 from tcc.errors import RequestError
@@ -55,7 +57,19 @@ class SagaRules(Rules):
         if branch.plan.pivot and self.transaction.state is State.RUNNING:
             self.commit()
 
+    def replied(self, event: Replied) -> None:
+        step = self.transaction.branches.get(event.branch)
+        if step and event.reply.status == functions.REPORT_STATUS and functions.is_function(step.plan):
+            reply, changes = functions.read_report(event.reply)
+            event = structs.replace(event, reply=reply)
+            if step.progress.operation == ACTION:
+                step.progress.data = (step.progress.data or {}) | changes
+                self.calls.changed.add(step.name)
+        super().replied(event)
+
     def failed(self, branch: Branch, reason: Reason) -> None:
+        if functions.is_function(branch.plan) and branch.progress.error_code:
+            reason = structs.replace(reason, code=branch.progress.error_code)
         if self._pivot_in_doubt():
             # The pivot's answer decides. If it is done, this step is retried like any other after it.
             self.transaction.held_reason = self.transaction.held_reason or reason
@@ -65,7 +79,23 @@ class SagaRules(Rules):
             self.abort(reason)
 
     def gives_up(self, branch: Branch, reply: Reply) -> bool:
-        return reply.outcome is Outcome.REFUSED if branch.plan.pivot else super().gives_up(branch, reply)
+        if branch.plan.pivot:
+            return reply.outcome is Outcome.REFUSED
+        # A function that raised is called again only if its step asks for that.
+        is_final = _has_raised(reply) and (branch.plan.retry is None or reply.code == functions.BAD_CONTEXT)
+        return is_final or super().gives_up(branch, reply)
+
+    def retry_later(self, branch: Branch, reply: Reply) -> None:
+        if _has_raised(reply) and reply.code == functions.BAD_CONTEXT:
+            self.hold_for_operator(branch)  # The function did its work, and would do it again at every retry.
+        else:
+            super().retry_later(branch, reply)
+
+    def undo(self, branch: Branch) -> bool:
+        # No barrier stands before a function, to make the compensation of nothing an empty one.
+        if functions.is_function(branch.plan) and not functions.may_have_acted(branch):
+            return False
+        return super().undo(branch)
 
     def check_abortable(self) -> None:
         if self._pivot_in_doubt():
@@ -116,3 +146,8 @@ class SagaRules(Rules):
             self.hold_for_operator(step)
         else:
             self.begin(step, ACTION)
+
+
+def _has_raised(reply: Reply) -> bool:
+    """Only a function's report has a code and no status."""
+    return reply.outcome is Outcome.UNKNOWN and reply.status is None and reply.code is not None

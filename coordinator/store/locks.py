@@ -4,13 +4,20 @@ A transaction waits only for holders, which wait for nobody, and for transaction
 deadlock and no starvation.
 """
 
-from sqlalchemy import Connection, and_, delete, insert, or_, select, update
+from sqlalchemy import Connection, and_, bindparam, delete, insert, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
 from coordinator.store.database import Database
 from coordinator.store.tables import WOKEN, locks, transactions
 
 _other = locks.alias("other")
+_CAME_FIRST = or_(_other.c.since < locks.c.since, and_(_other.c.since == locks.c.since, _other.c.run < locks.c.run))
+_IN_THE_WAY = (
+    select(_other.c.name, _other.c.transaction_id)
+    .join_from(locks, _other, and_(_other.c.name == locks.c.name, _other.c.run != locks.c.run))
+    .where(locks.c.run == bindparam("run"), locks.c.held.is_(None), or_(_CAME_FIRST, _other.c.held.is_not(None)))
+    .limit(1)
+)
 
 
 def request(connection: Connection, transaction_id: str, run: str, since: float, names: list[str]) -> None:
@@ -20,21 +27,25 @@ def request(connection: Connection, transaction_id: str, run: str, since: float,
 
 def acquire(database: Database, run: str) -> str | None:
     """Takes the locks that the run has requested, or says what it has to wait for."""
-    came_first = or_(_other.c.since < locks.c.since, and_(_other.c.since == locks.c.since, _other.c.run < locks.c.run))
-    in_the_way = (
-        select(_other.c.name, _other.c.transaction_id)
-        .join_from(locks, _other, and_(_other.c.name == locks.c.name, _other.c.run != locks.c.run))
-        .where(locks.c.run == run, locks.c.held.is_(None), or_(came_first, _other.c.held.is_not(None)))
-        .limit(1)
-    )
     try:
         with database.writing() as connection:
-            if blocker := connection.execute(in_the_way).first():
-                return f"{blocker.name} is taken or awaited by {blocker.transaction_id}"
+            if found := _obstacle(connection, run):
+                return found
             connection.execute(update(locks).where(locks.c.run == run).values(held=locks.c.name))
     except IntegrityError:
         return "a lock has just been taken by another transaction"
     return None
+
+
+def obstacle(database: Database, run: str) -> str | None:
+    """What the run has to wait for, if anything."""
+    with database.reading() as connection:
+        return _obstacle(connection, run)
+
+
+def _obstacle(connection: Connection, run: str) -> str | None:
+    blocker = connection.execute(_IN_THE_WAY, {"run": run}).first()
+    return f"{blocker.name} is taken or awaited by {blocker.transaction_id}" if blocker else None
 
 
 def release(connection: Connection, run: str) -> None:

@@ -1,0 +1,8 @@
+"""The coordinator inside a program, with Python functions as saga steps."""
+
+from coordinator.local.context import Context
+from coordinator.local.coordinator import Coordinator
+from coordinator.local.runs import SagaRun
+from coordinator.local.saga import Saga
+
+__all__ = ["Context", "Coordinator", "Saga", "SagaRun"]

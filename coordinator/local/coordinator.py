@@ -1,0 +1,251 @@
+"""The client's methods, answered by an engine on a thread of this process."""
+
+import asyncio
+import contextvars
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from urllib.parse import quote, unquote
+from weakref import WeakValueDictionary
+
+from sqlalchemy import make_url
+
+from coordinator.background import BackgroundRuntime
+from coordinator.engine.transports import Request as Call
+from coordinator.engine.transports import Transport
+from coordinator.local import runs
+from coordinator.local.registry import Registry, method_of
+from coordinator.local.runs import SagaRun
+from coordinator.local.saga import Saga
+from coordinator.local.transport import LocalTransport, current_call
+from coordinator.local.workers import Loops
+from coordinator.modes.addresses import host_of
+from coordinator.modes.record import UNFINISHED
+from coordinator.service import queries
+from coordinator.settings import SettingsError, load_settings
+from coordinator.store.database import Database
+from coordinator.web import dispatch
+from coordinator.web.routing import Request
+from tcc.client import Client, Reply, Transaction
+from tcc.client.exchange import Flow
+from tcc.client.operations import choose_id
+from tcc.client.plans import Options, Part
+from tcc.errors import Aborted, RequestError
+from tcc.participant import Participant
+from tcc.protocol import ACTION
+
+if TYPE_CHECKING:
+    import flask
+
+T = TypeVar("T")
+Registered = TypeVar("Registered", bound=Saga | Participant)
+
+IN_MEMORY = "sqlite://"
+RECOVERY_POLL_SECONDS = 0.1
+
+log = logging.getLogger("tcc.local")
+
+
+class _Errors(dict[str, BaseException]):
+    """What each step last raised, kept while a caller waits for the saga."""
+
+
+class Coordinator(Client):
+    """A coordinator inside this process, with no server. With no `database` it keeps nothing: that is for tests.
+
+    `loop` is the event loop for async steps, by default one of the coordinator's own. Any other keyword is a setting.
+    """
+
+    def __init__(
+        self, database: str | None = None, *, loop: asyncio.AbstractEventLoop | None = None, **settings: Any
+    ) -> None:
+        super().__init__("http://in-process", "")
+        self._settings = load_settings(database=IN_MEMORY if database is None else database, **settings)
+        self._given_settings = settings
+        self._registry = Registry()
+        self._loops = Loops(loop)
+        self._app: flask.Flask | None = None
+        self._errors: WeakValueDictionary[str, _Errors] = WeakValueDictionary()
+        self._opening = threading.Lock()
+        self._background = None if database is None else BackgroundRuntime(self._settings, self._transports)
+
+    def __repr__(self) -> str:
+        database = self._settings.database
+        return f"Coordinator({'in memory, keeps nothing' if database == IN_MEMORY else make_url(database)})"
+
+    def init_app(self, app: "flask.Flask") -> None:
+        """Run every step in the app's context. With no database so far, use the one in `app.config["TCC_DATABASE"]`."""
+        if self._background is None and not app.config.get("TCC_DATABASE") and not app.testing:
+            raise SettingsError('set app.config["TCC_DATABASE"]: with no database the coordinator keeps nothing')
+        self._app = app
+        app.extensions["tcc"] = self
+        if self._background is None and app.config.get("TCC_DATABASE"):
+            self._settings = load_settings(database=app.config["TCC_DATABASE"], **self._given_settings)
+            self._background = BackgroundRuntime(self._settings, self._transports)
+
+    def register(self, work: Registered) -> Registered:
+        """Let this process run a saga, or a participant at `local:NAME`, and take up their unfinished transactions."""
+        if not isinstance(work, Saga | Participant):
+            raise TypeError(f"only a Saga or a Participant can be registered, not {work!r}")
+        self._registry.add(work.name, work)
+        return work
+
+    def saga(  # type: ignore[override]
+        self,
+        steps: Saga | Iterable[Part],
+        input: Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        wait: float | None = None,
+        **options: Unpack[Options],
+    ) -> SagaRun:
+        """Run a saga, whose context starts as `input`. Raises `Aborted`, with a step's exception as its cause."""
+        id, call = choose_id(id), current_call.get()
+        if call and (held := set(call.transaction.locks).intersection(options.get("locks") or ())):
+            raise RequestError(409, "deadlock", f"the saga of the calling step holds {min(held)!r}", "locks")
+        errors = self._errors.setdefault(id, _Errors())
+        try:
+            done = super().saga(self._plan(steps, input, options), id=id, wait=wait, **options)
+        except Aborted as aborted:
+            cause = errors.get((aborted.reason and aborted.reason.branch) or "")
+            raise Aborted(runs.with_values(self._database(), aborted.transaction)) from cause
+        return runs.with_values(self._database(), done)
+
+    async def saga_async(self, *arguments: Any, **options: Any) -> SagaRun:
+        """`saga` for asyncio. Cancelling it only stops the waiting."""
+        # Not the loop's own executor: sagas that fill it would wait for steps that need it.
+        executor = ThreadPoolExecutor(1, "tcc-caller")
+        waiting = executor.submit(contextvars.copy_context().run, partial(self.saga, *arguments, **options))
+        executor.shutdown(wait=False)
+        return await asyncio.wrap_future(waiting)
+
+    def submit(  # type: ignore[override]
+        self, branches: Saga | Iterable[Part] | None = None, input: Any = None, **options: Any
+    ) -> Transaction:
+        """Store a transaction of any mode, or a run of a `Saga`, and return it in whatever state it is."""
+        if isinstance(branches, Saga):
+            branches, input = self._plan(branches, input, options), None
+        return super().submit(branches, input=input, **options)
+
+    def get(self, id: str) -> SagaRun:  # type: ignore[override]
+        """The transaction as it stands."""
+        return runs.with_values(self._database(), super().get(id))
+
+    def wait(self, id: str, timeout: float | None = None) -> SagaRun:  # type: ignore[override]
+        """The transaction once it has finished, with either outcome, or as it stands after `timeout` seconds."""
+        if timeout is None and (call := current_call.get()) and call.transaction.id == id:
+            raise RequestError(409, "deadlock", "a step cannot wait for the end of its own transaction", "id")
+        return runs.with_values(self._database(), super().wait(id, timeout))
+
+    def publish(self, definition: dict[str, Any] | str | os.PathLike[str], services: Mapping[str, Any]) -> Any:
+        """Publish a state machine from a dict or a file. A service is a URL, a `Participant` or any other object."""
+        from coordinator.modes.machine.loading import load
+
+        document = load(definition if isinstance(definition, dict) else Path(definition).read_bytes())
+        _check_methods(document, services)
+        bound = {name: service if isinstance(service, str) else f"local:{name}" for name, service in services.items()}
+        for name, service in services.items():
+            if not isinstance(service, str):
+                self._registry.add(name, service)
+        path = f"/v1/machines/{quote(str(document.get('Name')), safe='')}"
+        return self.request("PUT", path, {"definition": document, "services": bound})
+
+    def recover(self, timeout: float = 60.0) -> list[SagaRun]:
+        """Wait for the unfinished transactions, an earlier run's too, and return them as they then stand.
+
+        It does not wait for one that is stuck, that waits for a pending step, or whose functions are not registered.
+        """
+        deadline, database = self.now() + timeout, self._database()
+        ids = list(dict.fromkeys(one.id for state in UNFINISHED for one in self.list(state=state, limit=None)))
+        ours = []
+        for id in ids:
+            if missing := runs.lacking(queries.read(database, id), self._registry):
+                log.warning("transaction %s is left unfinished: nothing is registered at %s", id, missing[0])
+            else:
+                ours.append(id)
+        quiet_passes = 0
+        while ours and quiet_passes < 2 and self.now() < deadline:  # One that ends may free another's lock.
+            is_moving = any(runs.is_moving(database, queries.read(database, id)) for id in ours)
+            quiet_passes = 0 if is_moving else quiet_passes + 1
+            self.sleep(RECOVERY_POLL_SECONDS if is_moving else 0)
+        return [self.get(id) for id in ids]
+
+    def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
+        path, _, query = path.partition("?")
+        if (found := dispatch.match(method, unquote(path))) is None:
+            raise RequestError(404, "not_found", f"there is no route {method} {path}")
+        headers = {name.lower(): value for name, value in self._headers().items()}
+        request = Request(found[1], query, headers, body or b"")
+        reply = self._open().call(partial(dispatch.respond, route=found[0], request=request))
+        return Reply(reply.status, dict(reply.headers), reply.body)
+
+    def close(self) -> None:
+        """Let running steps end, for up to 12 seconds, and leave the rest to the next start or another process."""
+        if self._background is not None:
+            self._background.close()
+
+    def _plan(self, steps: Saga | Iterable[Part], input: Any, options: Mapping[str, Any]) -> Iterable[Part]:
+        if isinstance(steps, Saga):
+            return self.register(steps).plan(input, options.get("retry"))
+        if input is not None:
+            raise TypeError("only a Saga takes an input; a list of steps has payloads")
+        return steps
+
+    def _drive(self, flow: Flow[T]) -> T:
+        with self._loops.blocking(), self._place_given_up():
+            return super()._drive(flow)
+
+    @contextmanager
+    def _place_given_up(self) -> Iterator[None]:
+        """A step that waits for the coordinator must not keep a place that the steps it waits for need."""
+        if (call := current_call.get()) is None:
+            yield
+            return
+        engine = self._open().runtime().engine
+        count = partial(engine.dispatcher.count_in_flight, host_of(call.url), call.branch.plan.depth)
+        engine.loop.call_soon_threadsafe(count, -1)
+        try:
+            yield
+        finally:
+            if not engine.loop.is_closed():
+                engine.loop.call_soon_threadsafe(count, 1)
+
+    def _open(self) -> BackgroundRuntime:
+        if self._background is None:
+            with self._opening:
+                if self._background is None:
+                    log.warning("this Coordinator has no database: it keeps nothing when the process ends")
+                    self._background = BackgroundRuntime(self._settings, self._transports)
+        return self._background
+
+    def _database(self) -> Database:
+        return self._open().runtime().database
+
+    def _transports(self) -> Mapping[str, Transport]:
+        return {"local": LocalTransport(self._registry, self._loops, self._surroundings, self._note_error)}
+
+    def _surroundings(self) -> AbstractContextManager[Any]:
+        return self._app.app_context() if self._app else nullcontext()
+
+    def _note_error(self, call: Call, error: BaseException) -> None:
+        errors = self._errors.get(call.transaction.id)
+        if errors is not None and call.operation == ACTION:
+            errors[call.branch.name] = error
+
+
+def _check_methods(document: Mapping[str, Any], services: Mapping[str, Any]) -> None:
+    states = document.get("States")
+    for name, state in states.items() if isinstance(states, dict) else ():
+        if not isinstance(state, dict):
+            continue
+        service, method = services.get(str(state.get("ServiceName"))), state.get("ServiceMethod")
+        if service is None or isinstance(service, str) or not isinstance(method, str):
+            continue
+        if not (method in service.methods if isinstance(service, Participant) else method_of(service, method)):
+            raise ValueError(f"state {name} calls {state['ServiceName']}.{method}, which is not a public method")

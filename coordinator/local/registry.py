@@ -1,0 +1,57 @@
+"""What this process has at each `local:` address."""
+
+from typing import Any, NamedTuple
+
+from coordinator.local.saga import Saga
+from tcc.participant import Participant
+from tcc.protocol import NAME_RULE, is_name
+
+
+class Address(NamedTuple):
+    """`local:NAME`, `local:NAME/MEMBER`, or for a machine's task `local:NAME/MEMBER?arguments=N`."""
+
+    name: str
+    member: str
+    arguments: int
+
+
+def read_address(url: str) -> Address:
+    path, _, count = url.removeprefix("local:").partition("?arguments=")
+    name, _, member = path.partition("/")
+    return Address(name, member, int(count) if count.isdecimal() else 1)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._targets: dict[str, Any] = {}
+
+    def add(self, name: str, target: Any) -> None:
+        if not is_name(name):
+            raise ValueError(f"a local name must be {NAME_RULE}, not {name!r}")
+        known = self._targets.setdefault(name, target)
+        is_same_saga = isinstance(known, Saga) and isinstance(target, Saga) and known.steps is target.steps
+        if known is not target and not is_same_saga:
+            raise ValueError(f"something else is already registered as {name!r}; define it once, and reuse it")
+
+    def find(self, name: str) -> Any:
+        if name in self._targets:
+            return self._targets[name]
+        # Looked for late, because decorators add steps to a saga that is registered already.
+        for saga in [target for target in self._targets.values() if isinstance(target, Saga)]:
+            for definition in list(saga.steps.values()):
+                if isinstance(definition.participant, Participant) and definition.participant.name == name:
+                    return self._targets.setdefault(name, definition.participant)
+        return None
+
+    def serves(self, url: str) -> bool:
+        name, member, _ = read_address(url)
+        target = self.find(name)
+        if isinstance(target, Saga) and member:
+            return member in target.steps and target.steps[member].function is not None
+        return target is not None
+
+
+def method_of(service: Any, name: str) -> Any:
+    """A public method of a machine's service, or None."""
+    method = None if name.startswith("_") else getattr(service, name, None)
+    return method if callable(method) else None

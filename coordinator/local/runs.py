@@ -1,0 +1,58 @@
+"""What the store says about the runs of this process."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from coordinator.local import values
+from coordinator.local.registry import Registry
+from coordinator.modes import addresses, functions
+from coordinator.modes.record import FINISHED, LOCK
+from coordinator.modes.rules import Rules
+from coordinator.service import queries
+from coordinator.store import locks
+from coordinator.store.database import Database
+from tcc.client import Transaction
+from tcc.protocol import Outcome
+
+
+@dataclass(frozen=True)
+class SagaRun(Transaction):
+    """A transaction, with its steps' results by name and the context as they left it."""
+
+    context: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+
+
+def with_values(database: Database, transaction: Transaction) -> SagaRun:
+    """Read from the store, because a client's view turns every float into a Decimal."""
+    stored = queries.read(database, transaction.id).transaction
+    steps = list(stored.user_branches())
+    context = functions.context_after(stored.branches, steps) if stored.mode != "machine" else {}
+    return SagaRun(
+        **vars(transaction),
+        context={key: values.load(text) for key, text in context.items()},
+        results={step.name: values.result_of(step) for step in steps if step.progress.outcome is Outcome.DONE},
+    )
+
+
+def lacking(rules: Rules, registry: Registry) -> list[str]:
+    """The local addresses that the transaction needs and this process does not have."""
+    named = [url for branch in rules.transaction.user_branches() for url in addresses.urls_of(branch.plan)]
+    return [url for url in (*rules.future_urls(), *named) if url.startswith("local:") and not registry.serves(url)]
+
+
+def is_moving(database: Database, rules: Rules) -> bool:
+    """False once it has finished, is stuck, or waits for a pending step or for somebody else's lock."""
+    transaction, calls = rules.transaction, rules.calls
+    if transaction.state in FINISHED or transaction.stuck:
+        return False
+    if calls.flying or not calls.waiting:
+        return True
+    for branch in calls.waiting.values():
+        progress = branch.progress
+        if progress.operation == LOCK:
+            return locks.obstacle(database, transaction.run) is None
+        last = progress.history[-1] if progress.history else None
+        if not last or (last.operation, last.outcome) != (progress.operation, Outcome.PENDING):
+            return True
+    return False

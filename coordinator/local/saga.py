@@ -1,0 +1,164 @@
+"""A saga's definition: its name, and its steps in order."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, update_wrapper
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+import msgspec
+
+from coordinator.local import values
+from coordinator.local.context import Context
+from tcc.client import Step
+from tcc.participant import Participant
+from tcc.protocol import NAME_RULE, is_name
+
+Function = Callable[[Context], Any]
+F = TypeVar("F", bound=Function)
+
+
+class StepOptions(TypedDict, total=False):
+    """As for `tcc.Step`. A function reads its context instead of `payload` and `inputs`."""
+
+    after: Sequence[str]
+    pivot: bool
+    timeout: float
+    retry: Mapping[str, float]
+    payload: Any
+    inputs: Mapping[str, str]
+
+
+@dataclass
+class Definition:
+    step: Step
+    function: Function | None = None
+    undo: Function | None = None
+    participant: Participant | None = None
+
+
+class Saga:
+    """The saga's name and its steps' names are stored with each run, and find the functions after a restart."""
+
+    def __init__(self, name: str) -> None:
+        self.name = _checked(name, "a saga's name")
+        self.steps: dict[str, Definition] = {}
+
+    def __repr__(self) -> str:
+        return f"Saga({self.name!r}: {', '.join(self.steps)})"
+
+    @overload
+    def step(
+        self, work: object, /, undo: Function | None = None, *, name: str | None = None, **options: Unpack[StepOptions]
+    ) -> "AddedStep": ...
+
+    @overload
+    def step(
+        self, *, undo: Function | None = None, name: str | None = None, **options: Unpack[StepOptions]
+    ) -> Callable[[Function], "AddedStep"]: ...
+
+    def step(self, *work: Any, **options: Any) -> Any:
+        """Add a function, an object with `execute` and `compensate`, a `Participant`, or a `tcc.Step` for HTTP.
+
+        Chain the calls, or use it as a decorator, with or without options.
+        """
+        return self._add(*work, **options) if work else partial(self._add, **options)
+
+    def plan(self, input: Mapping[str, Any] | None, retry: Mapping[str, float] | None) -> list[Step]:
+        """The steps of one run, as a client submits them."""
+        if not isinstance(input, Mapping | None):
+            raise TypeError(f"the input of saga {self.name} must be a dict, not {type(input).__name__}")
+        payload: msgspec.Raw | None = msgspec.Raw(values.dump(dict(input or {}), "input"))
+        # Only a step's own policy repeats a function that raised, so a number given for the whole saga is handed on.
+        attempts = {"attempts": retry["attempts"]} if retry and "attempts" in retry else None
+        steps = []
+        for definition in self.steps.values():
+            step = definition.step
+            if definition.function is not None:
+                step = replace(step, payload=payload, retry=step.retry or attempts)
+                step, payload = step if definition.undo else replace(step, compensate=None), None
+            steps.append(step)
+        return steps
+
+    def _add(self, work: Any, undo: Function | None = None, *, name: str | None = None, **options: Any) -> "AddedStep":
+        if isinstance(work, Step | Participant):
+            if undo is not None:
+                raise TypeError(f"step {name or work.name} has a compensation of its own, so it takes no undo")
+            definition = _called_step(work, name or work.name, options)
+        else:
+            definition = self._function_step(work, undo, name, options)
+        step = definition.step
+        if step.name in self.steps:
+            raise ValueError(f"saga {self.name} already has a step {step.name!r}; tell them apart with name=")
+        if isinstance(step.after, str):
+            raise TypeError(f"step {step.name!r}: after must be a list of names")
+        for earlier in step.after or ():
+            if earlier not in self.steps:
+                raise ValueError(f"step {step.name!r} comes after {earlier!r}, which is not an earlier step")
+        self.steps[step.name] = definition
+        return AddedStep(self, definition)
+
+    def _function_step(self, work: Any, undo: Function | None, name: str | None, options: dict[str, Any]) -> Definition:
+        if isinstance(work, AddedStep):  # A decorated function, used in a second saga.
+            work, undo = work.definition.function, undo or work.definition.undo
+        if inspect.isclass(work):
+            raise TypeError(f"a step is a function or an object, but {work.__name__} is a class")
+        name = name or getattr(work, "__name__", type(work).__name__).lstrip("_")
+        _checked(name, "a step's name (give one with name=)")
+        if hasattr(work, "execute"):
+            work, undo = work.execute, undo or getattr(work, "compensate", None)
+        if "payload" in options or "inputs" in options:
+            raise TypeError(f"step {name!r} is a function: it reads its context, and takes no payload or inputs")
+        step = Step(name, f"local:{self.name}/{name}", **options)
+        return Definition(step, _callable(work, name), None if undo is None else _callable(undo, name))
+
+
+class AddedStep(Saga):
+    """What `step` returns. It is the same saga, for a chain; and it stands in for a decorated function."""
+
+    def __init__(self, saga: Saga, definition: Definition) -> None:
+        self.name, self.steps, self.definition = saga.name, saga.steps, definition
+        if definition.function is not None:
+            update_wrapper(self, definition.function, updated=())
+
+    def __call__(self, context: Any) -> Any:
+        return self._function()(context)
+
+    def compensate(self, undo: F) -> F:
+        """A decorator for the function that undoes this step."""
+        self._function()
+        if self.definition.undo is not None:
+            raise ValueError(f"step {self.definition.step.name!r} already has a compensation")
+        self.definition.undo = _callable(undo, self.definition.step.name)
+        return undo
+
+    def _function(self) -> Function:
+        if self.definition.function is None:
+            raise TypeError(f"step {self.definition.step.name!r} is not a function")
+        return self.definition.function
+
+
+def _called_step(work: Step | Participant, name: str, options: dict[str, Any]) -> Definition:
+    if isinstance(work, Step):
+        return Definition(replace(work, name=name, **options))
+    return Definition(Step(name, f"local:{work.name}", **options), participant=work)
+
+
+def _checked(name: str, what: str) -> str:
+    if not isinstance(name, str) or not is_name(name):
+        raise ValueError(f"{what} must be {NAME_RULE}, not {name!r}")
+    return name
+
+
+def _callable(function: Any, step: str) -> Function:
+    """A compensation that cannot be called must not be found out only when it is needed."""
+    if not callable(function):
+        raise TypeError(f"step {step!r}: {function!r} is not a function")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"step {step!r}: {function!r} is a generator, so calling it would do nothing")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise TypeError(f"step {step!r}: {function!r} must take one argument, the context") from None
+    checked: Function = function
+    return checked

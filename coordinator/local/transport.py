@@ -1,0 +1,162 @@
+"""Calls to `local:` addresses: a saga's functions, a `Participant`, or the methods of a machine's service."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from coordinator.engine import wire
+from coordinator.engine.batching import Threads
+from coordinator.engine.transports import CallFailed, Request, Response
+from coordinator.local.context import Context, to_store
+from coordinator.local.registry import Registry, method_of, read_address
+from coordinator.local.saga import Function, Saga
+from coordinator.local.workers import Loops, Turn
+from coordinator.modes.functions import BAD_CONTEXT, REPORT_STATUS, Report, is_function
+from tcc import exact_json, protocol
+from tcc.errors import OutcomeUnknown, Pending, Refused, RequestError
+from tcc.participant import Participant
+from tcc.participant import wire as replies
+from tcc.protocol import ACTION, Outcome
+
+log = logging.getLogger("tcc.local")
+
+current_call: ContextVar[Request | None] = ContextVar("current_call", default=None)
+
+
+class LocalTransport:
+    """A function cannot be stopped and has no barrier, so its call ends only when it does, whatever the timeout."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        loops: Loops,
+        surroundings: Callable[[], AbstractContextManager[Any]],
+        on_error: Callable[[Request, BaseException], None],
+    ) -> None:
+        loops.leave_inherited()
+        self._loops = loops
+        self._registry = registry
+        self._surroundings = surroundings
+        self._on_error = on_error
+        self._threads = Threads(sys.maxsize, "tcc-step")  # The engine's limit for each host bounds them.
+
+    def serves(self, url: str) -> bool:
+        return self._registry.serves(url)
+
+    async def send(self, request: Request) -> Response:
+        name, member, arguments = read_address(request.url)
+        target = self._registry.find(name)
+        is_step = is_function(request.branch.plan)
+        if isinstance(target, Saga) and is_step:
+            definition = target.steps[member]
+            if request.operation == ACTION and definition.function:
+                return await self._in_turn(request, partial(self._act, request, definition.function, Context(request)))
+            if definition.undo:
+                return await self._in_turn(request, partial(self._undo, request, definition.undo, Context(request)))
+        elif isinstance(target, Participant) and not is_step:
+            return await self._ask_participant(request, target, member or request.operation)
+        elif not isinstance(target, Saga) and not is_step and (method := method_of(target, member)):
+            return await self._in_turn(request, partial(self._call_method, request, method, arguments))
+        return _response(replies.error(404, "no_function", f"{request.url} has no function for {request.operation}"))
+
+    async def close(self) -> None:
+        self._threads.close()
+        self._loops.close()
+
+    async def _in_turn(self, request: Request, work: Callable[[], Response]) -> Response:
+        """The calls of one branch run one at a time and in order, even those that the engine no longer waits for."""
+        turn = Turn((request.headers[protocol.RUN_HEADER], request.branch.name))
+
+        def run() -> Response:
+            with turn:
+                return work()
+
+        overdue = "%s has been running for %g s; its transaction %s waits for it"
+        warn = partial(log.warning, overdue, request.url, request.timeout, request.transaction.id)
+        timer = asyncio.get_running_loop().call_later(request.timeout, warn)
+        try:
+            return await self._threads(run)
+        finally:
+            timer.cancel()
+
+    async def _ask_participant(self, request: Request, participant: Participant, name: str) -> Response:
+        handle = participant.handle_async if participant.is_async else participant.handle
+        try:
+            async with asyncio.timeout(request.timeout):
+                return _response(await self._threads(self._call, request, handle, name, request.headers, request.body))
+        except TimeoutError:
+            raise CallFailed(f"timeout: no answer within {request.timeout:g} s") from None
+
+    # The rest runs on worker threads.
+
+    def _call(self, request: Request, function: Callable[..., Any], *arguments: Any) -> Any:
+        token = current_call.set(request)
+        try:
+            with self._surroundings():
+                return self._loops.call(function, *arguments)
+        finally:
+            current_call.reset(token)
+
+    def _act(self, request: Request, function: Function, context: Context) -> Response:
+        report, returned = Report(Outcome.DONE), None
+        try:
+            returned = self._call(request, function, context)
+        except Pending as pending:
+            report = Report(Outcome.PENDING, message="pending", retry_after=pending.retry_after)
+        except BaseException as error:
+            failure = self._failure(request, error)
+            if isinstance(error, Refused) or _is_interruption(error):
+                return failure
+            report = Report(Outcome.UNKNOWN, code=type(error).__name__, message=wire.excerpt(_describe(error)))
+        report.changes, result, faults = to_store(context, returned)
+        if faults and report.outcome is not Outcome.UNKNOWN:
+            self._on_error(request, faults[0])
+            report = Report(Outcome.UNKNOWN, report.changes, code=BAD_CONTEXT, message=wire.excerpt(str(faults[0])))
+        report.result = msgspec.Raw(result)
+        return Response(REPORT_STATUS, msgspec.json.encode(report))
+
+    def _undo(self, request: Request, function: Function, context: Context) -> Response:
+        try:
+            self._call(request, function, context)
+        except BaseException as error:
+            return self._failure(request, error)
+        return Response(200)
+
+    def _call_method(self, request: Request, method: Callable[..., Any], count: int) -> Response:
+        body = exact_json.loads(request.body)
+        try:
+            returned = self._call(request, method, *(body if count > 1 else [body][:count]))
+            return Response(200, exact_json.dumps(returned))
+        except BaseException as error:
+            return self._failure(request, error)
+
+    def _failure(self, request: Request, error: BaseException) -> Response:
+        if isinstance(error, Pending):
+            return _response(replies.pending(error.retry_after))
+        self._on_error(request, error)
+        if isinstance(error, Refused):
+            return _response(replies.refused(error))
+        id = request.transaction.id
+        log.warning("%s of %s failed in transaction %s", request.operation, request.url, id, exc_info=error)
+        return _response(replies.error(500, type(error).__name__, _describe(error)))
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """A coordinator that the step called was closing or unreachable, which is no reason to abort."""
+    return isinstance(error, OutcomeUnknown) or (isinstance(error, RequestError) and error.status == 503)
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _response(reply: tuple[int, Mapping[str, str], bytes]) -> Response:
+    status, headers, body = reply
+    return Response(status, body, headers.get("Retry-After"), headers.get(protocol.CHILDREN_HEADER))

@@ -1,0 +1,116 @@
+"""Where the program's own code runs: never on the engine's loop, which it could block or wait for."""
+
+import asyncio
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+_last_in_line: dict[Hashable, threading.Event] = {}
+_line_lock = threading.Lock()
+
+
+def _forget_lines() -> None:
+    global _line_lock
+    _last_in_line.clear()
+    _line_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_lines)
+
+
+class Turn:
+    """A place in the line for one key, across all the coordinators of the process. Entering waits for those ahead."""
+
+    def __init__(self, key: Hashable) -> None:
+        self._key = key
+        self._over = threading.Event()
+        with _line_lock:
+            self._ahead = _last_in_line.get(key)
+            _last_in_line[key] = self._over
+
+    def __enter__(self) -> None:
+        if self._ahead is not None:
+            self._ahead.wait()
+
+    def __exit__(self, *_: object) -> None:
+        with _line_lock:
+            if _last_in_line.get(self._key) is self._over:
+                del _last_in_line[self._key]
+        self._over.set()
+
+
+class Loops:
+    """Async functions share one event loop, so that they can share connection pools.
+
+    While that loop is blocked in a call to the coordinator, the functions that it waits for get a spare one.
+    """
+
+    def __init__(self, given: asyncio.AbstractEventLoop | None) -> None:
+        self._given = [given] if given else []
+        self._own: list[asyncio.AbstractEventLoop] = []
+        self._blocked: set[asyncio.AbstractEventLoop] = set()
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+
+    def leave_inherited(self) -> None:
+        """Called at each start of the engine: the threads of a parent's loops do not survive a fork."""
+        if self._process != os.getpid():
+            self._given, self._own, self._lock, self._process = [], [], threading.Lock(), os.getpid()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function of either kind from a worker thread, and waits for its end."""
+        returned = function(*arguments)
+        if not inspect.isawaitable(returned):
+            return returned
+        returned, error = asyncio.run_coroutine_threadsafe(_outcome(returned), self._free_loop()).result()
+        if error is not None:
+            raise error
+        return returned
+
+    @contextmanager
+    def blocking(self) -> Iterator[None]:
+        """Held while the calling thread waits for the coordinator."""
+        loop = None
+        with suppress(RuntimeError):
+            self._blocked.add(loop := asyncio.get_running_loop())
+        try:
+            yield
+        finally:
+            self._blocked.discard(loop)
+
+    def close(self) -> None:
+        """Each loop stops once the functions on it have ended."""
+        for loop in self._own:
+            asyncio.run_coroutine_threadsafe(_stop_when_idle(), loop)
+
+    def _free_loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            for loop in (*self._given, *self._own):
+                if loop not in self._blocked and not loop.is_closed():
+                    return loop
+            self._own.append(loop := asyncio.new_event_loop())
+            threading.Thread(target=_serve, args=[loop], name="tcc-async-steps", daemon=True).start()
+            return loop
+
+
+async def _outcome(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return await work, None
+    except BaseException as error:  # SystemExit would stop the loop, and every other step on it.
+        return None, error
+
+
+async def _stop_when_idle() -> None:
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(others)
+    loop = asyncio.get_running_loop()
+    loop.call_soon(loop.stop)
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
