@@ -1,0 +1,9 @@
+"""Each group is a module whose `run(bench)` yields figures, and whose docstring gives the method.
+
+What holds for all of them: everything runs on one machine, with durable commits and default settings. Participants are
+nginx, with a port for each of two branches. The systems of a table take turns after a warm-up, and a ratio is the
+median of the ratios within each round. A turn runs from the first request to the last reply. It counts only if every
+reply was right, the store gained exactly that many rightly ended transactions, and the participants got their calls.
+"""
+
+GROUPS = ("core",)
