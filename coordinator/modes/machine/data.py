@@ -1,0 +1,61 @@
+"""How data moves between the context and a task: `Input` out, `Output` back."""
+
+from decimal import Decimal
+from typing import Any
+
+from coordinator.modes.machine.definition import Error, State
+from coordinator.modes.machine.expressions import ExpressionError
+from coordinator.modes.machine.templates import Rendering
+from coordinator.modes.machine.trace import Context, Visit
+from tcc import exact_json
+from tcc.protocol import MAX_REQUEST_BYTES
+
+
+def body(state: State, rendering: Rendering) -> bytes:
+    """The one `Input`, the array of several, or null. Raises `ExpressionError`."""
+    arguments = [template(rendering) for template in state.inputs]
+    text = exact_json.dumps(arguments if len(arguments) > 1 else arguments[0] if arguments else None)
+    if len(text) > MAX_REQUEST_BYTES:
+        raise ExpressionError(f"it is longer than {MAX_REQUEST_BYTES} bytes")
+    return text
+
+
+def parameters(state: State, rendering: Rendering) -> Context:
+    """The first `Input`, as a sub-machine's context. Raises `ExpressionError`."""
+    value = state.inputs[0](rendering) if state.inputs else None
+    if value is not None and not isinstance(value, dict):
+        raise ExpressionError("a sub-machine takes a map")
+    try:
+        return without_nulls(exact_json.loads(exact_json.dumps(value or {})))  # Keeps nesting within the limit.
+    except exact_json.JSONError as error:
+        raise ExpressionError(str(error)) from None
+
+
+def outputs(state: State, result: Any, seed: str) -> tuple[Context, Error | None]:
+    """The entries that have a value, which a compensation may need, and the fault of the first that has none."""
+    found: Context = {}
+    fault = None
+    if result is None or not state.outputs:
+        return found, None
+    rendering = Rendering(result, f"{seed} output")
+    for key, template in state.outputs.items():
+        try:
+            if (value := template(rendering)) is None:
+                raise ExpressionError("it is null; give a default with ?:")
+            found[key] = value
+        except ExpressionError as error:
+            fault = fault or Error("bad_input", f"Output {key} of {state.name}: {error}")
+    return found, fault
+
+
+def loop_counters(visit: Visit) -> Context:
+    """Decimals, so that dividing them does not truncate."""
+    return {
+        "nrOfInstances": Decimal(len(visit.elements or ())),
+        "nrOfActiveInstances": Decimal(visit.active),
+        "nrOfCompletedInstances": Decimal(len(visit.tasks) - visit.active - visit.failed),
+    }
+
+
+def without_nulls(values: Context) -> Context:
+    return {key: value for key, value in values.items() if value is not None}

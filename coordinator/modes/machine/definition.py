@@ -1,0 +1,110 @@
+"""A definition ready to run: names checked, expressions compiled."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from msgspec import Struct
+
+from coordinator.modes.machine.expressions import Expression
+from coordinator.modes.machine.templates import Template
+
+_ANY_ERROR = frozenset({"java.lang.Throwable", "java.lang.Exception", "Throwable", "Exception"})
+_NETWORK_ERRORS = frozenset({"java.io.IOException", "java.net.ConnectException", "java.net.SocketTimeoutException"})
+
+
+class Kind(StrEnum):
+    SERVICE = "ServiceTask"
+    CHOICE = "Choice"
+    TRIGGER = "CompensationTrigger"
+    SUCCEED = "Succeed"
+    FAIL = "Fail"
+    SUB_MACHINE = "SubStateMachine"
+    COMPENSATE_SUB_MACHINE = "CompensateSubMachine"
+
+
+class Status(StrEnum):
+    RUNNING = "RU"
+    SUCCEEDED = "SU"
+    FAILED = "FA"  # With no effect.
+    UNKNOWN = "UN"  # Or partly applied.
+
+
+class Error(Struct, frozen=True, omit_defaults=True):
+    """What Seata would call the exception. Stored with its branch."""
+
+    code: str
+    message: str
+    network: bool = False  # The service itself did not answer.
+
+    def is_one_of(self, names: tuple[str, ...]) -> bool:
+        """A name with no package matches that class in any package, which suits services not written in Java."""
+        for name in names:
+            if name == self.code or name in _ANY_ERROR or (self.network and name in _NETWORK_ERRORS):
+                return True
+            if name.rpartition(".")[2] == self.code or self.code.rpartition(".")[2] == name:
+                return True
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class RetryRule:
+    exceptions: tuple[str, ...]
+    max_attempts: int
+    interval: float
+    backoff_rate: float
+
+    def matches(self, error: Error) -> bool:
+        return error.is_one_of(self.exceptions) if self.exceptions else error.network
+
+    def delay(self, retries_made: int) -> float:
+        return self.interval * self.backoff_rate * retries_made if retries_made else self.interval
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    collection: Template
+    parallel: int
+    element_name: str
+    index_name: str
+    completion: Expression | None
+
+
+@dataclass(slots=True)
+class State:
+    name: str
+    kind: Kind | None  # None only in a definition with faults.
+    next: str | None = None
+    choices: list[tuple[Expression | None, str | None]] = field(default_factory=list)
+    default: str | None = None
+    error_code: str | None = None
+    message: str | None = None
+    service: str = ""
+    method: str = ""
+    machine: str = ""
+    inputs: list[Template] = field(default_factory=list)
+    outputs: dict[str, Template] = field(default_factory=dict)
+    statuses: list[tuple[Expression | tuple[str, ...], Status]] = field(default_factory=list)
+    retries: list[RetryRule] = field(default_factory=list)
+    catches: list[tuple[tuple[str, ...], str | None]] = field(default_factory=list)
+    compensation: str | None = None
+    is_update: bool = False
+    is_async: bool = False
+    loop: Loop | None = None
+
+    def exits(self) -> list[tuple[str, str]]:
+        """(attribute, target) for each way in which the flow can leave."""
+        exits = [("Next", self.next), *(("Choices", target) for _, target in self.choices), ("Default", self.default)]
+        exits += [("Catch", target) for _, target in self.catches]
+        return [(attribute, target) for attribute, target in exits if target is not None]
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    name: str
+    start: str
+    states: dict[str, State]
+    services: dict[str, str]
+    recovers_forward: bool
+
+    def sub_machines(self) -> set[str]:
+        return {state.machine for state in self.states.values() if state.machine}

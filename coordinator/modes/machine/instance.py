@@ -1,0 +1,59 @@
+"""What an instance is started with. It carries its definitions, so it keeps its versions and loads anywhere."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from coordinator.modes.machine.definition import Machine
+from coordinator.modes.machine.validation import compile_machine
+from coordinator.modes.record import EMPTY_OBJECT, Transaction
+from tcc import exact_json
+
+_NOT_NEEDED_TO_RUN = ("Comment", "style", "edge", "catch")
+
+
+class Version(Struct):
+    number: int
+    source: Raw  # From `source_of`.
+
+    @property
+    def machine(self) -> Machine:
+        return _compiled(bytes(self.source))
+
+
+class Instance(Struct, omit_defaults=True):
+    """Stored as `Transaction.input`."""
+
+    machine: str
+    versions: dict[str, Version]  # Of the machine and of every sub-machine that it may reach.
+    input: Raw = EMPTY_OBJECT
+    recovery: str | None = None  # Overrides the definition's RecoverStrategy.
+
+    def encode(self) -> Raw:
+        return Raw(msgspec.json.encode(self))
+
+
+_decoder = msgspec.json.Decoder(Instance)
+
+
+def instance_of(transaction: Transaction) -> Instance:
+    return _decoder.decode(transaction.input)
+
+
+def source_of(name: str, document: dict[str, Any], services: dict[str, str]) -> Raw:
+    """The part of a valid definition that an instance needs."""
+    states = {key: _runnable(state) for key, state in document["States"].items()}
+    return Raw(exact_json.dumps([name, _runnable(document) | {"States": states}, services]))
+
+
+def _runnable(attributes: Any) -> Any:
+    if not isinstance(attributes, dict):
+        return attributes
+    return {key: value for key, value in attributes.items() if key not in _NOT_NEEDED_TO_RUN}
+
+
+@lru_cache(maxsize=512)
+def _compiled(source: bytes) -> Machine:
+    return compile_machine(*exact_json.loads(source))

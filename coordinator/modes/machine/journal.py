@@ -1,0 +1,84 @@
+"""What is stored so that a flow can be rebuilt: the order of its answers and of any replacement inputs."""
+
+from typing import Any, TypedDict
+
+from coordinator.modes.events import Reply
+from coordinator.modes.machine.definition import Error
+from coordinator.modes.machine.verdicts import Answer
+from coordinator.modes.record import RESULT_DROPPED, Branch, Transaction
+from tcc import exact_json
+from tcc.protocol import Outcome
+
+_GATEWAY_STATUSES = (502, 503, 504)
+_CUT_SHORT = Error("aborted", "the transaction was aborted before this call was answered")
+
+
+class Notes(TypedDict, total=False):
+    """A branch's `Progress.data`. The keys are the storage format."""
+
+    turn: int  # When the flow was given the answer. Absent while the call is under way, and if an abort came first.
+    detached: bool  # Async, or started after a CompensationTrigger: an abort neither stops it nor undoes it.
+    done: bool  # The action has been answered as done, in this round or an earlier one.
+    dropped: bool  # That reply could not be kept.
+    error: tuple[str, str, bool]  # The action's latest, as the fields of `Error`.
+    reached: bool  # Some send that failed got as far as the service.
+    retries: dict[str, int]  # Made so far, by operation and position of the Retry rule.
+    rounds: int  # Of forward recovery.
+    inputs: int  # The replacement inputs that the action's body has seen.
+    undone: str  # The compensation's result as JSON, if it has an Output.
+
+
+class InstanceNotes(TypedDict, total=False):
+    """`Transaction.data`, which only forward recovery needs. The keys are the storage format."""
+
+    inputs: list[tuple[int, str]]  # (turn, JSON)
+    ending: tuple[str, str, str]  # The status, and the error's code and message, with which the flow last ended.
+
+
+def notes_of(branch: Branch) -> Notes:
+    if branch.progress.data is None:
+        branch.progress.data = {}
+    notes: Notes = branch.progress.data
+    return notes
+
+
+def instance_notes(transaction: Transaction) -> InstanceNotes:
+    notes: InstanceNotes = transaction.data or InstanceNotes()
+    return notes
+
+
+def entries(transaction: Transaction) -> list[tuple[int, Branch | str]]:
+    """Answered branches and replacement inputs, by turn."""
+    found: list[tuple[int, Any]] = [(turn, text) for turn, text in instance_notes(transaction).get("inputs", ())]
+    found += [(notes_of(b)["turn"], b) for b in transaction.user_branches() if "turn" in notes_of(b)]
+    return sorted(found, key=lambda entry: entry[0])
+
+
+def error_in(reply: Reply) -> Error:
+    if reply.outcome is Outcome.REFUSED:
+        return Error(reply.code or "refused", reply.message or "refused")
+    network = reply.code is None and (reply.status is None or reply.status in _GATEWAY_STATUSES)
+    return Error(reply.code or "unanswered", reply.message or f"HTTP {reply.status}", network)
+
+
+def note_failure(branch: Branch, reply: Reply) -> None:
+    notes, error = notes_of(branch), error_in(reply)
+    notes["error"] = (error.code, error.message, error.network)
+    notes["reached"] = notes.get("reached", False) or reply.sent
+
+
+def note_success(branch: Branch, reply: Reply) -> None:
+    notes = notes_of(branch)
+    notes["done"] = True
+    if reply.code == RESULT_DROPPED or "dropped" in notes:
+        notes["dropped"] = reply.code == RESULT_DROPPED
+
+
+def answer_of(branch: Branch) -> Answer:
+    """What is known of the action. An earlier round's result stands until a later send may have changed things."""
+    progress, notes = branch.progress, notes_of(branch)
+    if notes.get("done") and (progress.outcome is Outcome.DONE or not progress.unanswered):
+        result = exact_json.loads(progress.result) if progress.result else None
+        return Answer(result, result_dropped=notes.get("dropped", False))
+    error = Error(*notes["error"]) if "error" in notes else _CUT_SHORT
+    return Answer(error=error, in_doubt=progress.unanswered, reached=notes.get("reached", True))

@@ -1,0 +1,51 @@
+"""A definition's text, JSON or YAML, to its standard form."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from coordinator.modes.machine import designer
+from coordinator.modes.machine.faults import Fault, InvalidMachine
+from tcc import exact_json
+from tcc.protocol import MAX_NESTING, MAX_REQUEST_BYTES
+
+Document = dict[str, Any]
+
+
+def load(source: bytes | str | Document) -> Document:
+    """Raises `InvalidMachine` if the source cannot be read. What it says is checked by `compile_machine`."""
+    try:
+        value = source if isinstance(source, dict) else read(source)
+        document = exact_json.loads(exact_json.dumps(value))
+    except ValueError as error:
+        raise InvalidMachine([Fault(None, None, str(error))]) from None
+    if not isinstance(document, dict):
+        raise InvalidMachine([Fault(None, None, "a definition is a map with StartState and States")])
+    return designer.convert(document) if "nodes" in document and "States" not in document else document
+
+
+def read(source: bytes | str) -> Any:
+    """JSON or YAML with exact numbers. Raises `ValueError`."""
+    if len(source) > MAX_REQUEST_BYTES:
+        raise ValueError(f"the text is longer than {MAX_REQUEST_BYTES} bytes")
+    text = source.decode(json.detect_encoding(source)) if isinstance(source, bytes) else source.removeprefix("\ufeff")
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text, parse_float=Decimal, object_pairs_hook=_without_repeats)
+        from coordinator.modes.machine.yaml_text import read_yaml  # ruamel.yaml is slow to import.
+
+        return read_yaml(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"bad JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+    except RecursionError:
+        raise ValueError(f"the text is nested more than {MAX_NESTING} levels deep") from None
+    except ArithmeticError:
+        raise ValueError("a number's exponent is out of range") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
+    document: Document = {}
+    for key, value in pairs:
+        if document.setdefault(key, value) != value:
+            raise ValueError(f"the key {key!r} appears twice in one map")
+    return document

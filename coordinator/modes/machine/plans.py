@@ -1,0 +1,67 @@
+"""A task as a branch's calls."""
+
+from urllib.parse import quote
+
+from msgspec import Raw, structs
+
+from coordinator.modes import addresses
+from coordinator.modes.events import Repair, Reply
+from coordinator.modes.machine import verdicts
+from coordinator.modes.machine.compensation import undoing_state
+from coordinator.modes.machine.definition import State, Status
+from coordinator.modes.machine.expressions import ExpressionError
+from coordinator.modes.machine.trace import Task
+from coordinator.modes.record import Operation, Plan
+from tcc import exact_json
+from tcc.protocol import ACTION, COMPENSATE, Outcome
+
+
+def plan_for(task: Task, previous: str | None) -> Plan:
+    services = task.visit.run.machine.services
+    operations = {name: _operation(services[state.service], state) if state else None for name, state in _states(task)}
+    url = services[task.visit.state.service]
+    return Plan(task.name, url, Raw(task.body or b"null"), operations, after=[previous] if previous else [])
+
+
+def moved(plan: Plan, task: Task, repair: Repair) -> Plan:
+    """The plan with the task's service at the repaired base address."""
+    operations = dict(plan.operations)
+    for name, state in _states(task):
+        own = operations[name]
+        if own and state and repair.url and state.service == task.visit.state.service and name not in repair.operations:
+            operations[name] = structs.replace(own, url=_operation(repair.url, state).url)
+    return structs.replace(plan, operations=operations)
+
+
+def _states(task: Task) -> tuple[tuple[str, State | None], ...]:
+    return (ACTION, task.visit.state), (COMPENSATE, undoing_state(task))
+
+
+def _operation(service: str, state: State) -> Operation:
+    base = service.rstrip("/")
+    if addresses.is_http(base):
+        return Operation(f"{base}/{quote(state.method, safe='/:$')}")
+    # A Python function has to know whether an array is its one argument or all of them.
+    arguments = f"?arguments={len(state.inputs)}" if base.startswith("local:") else ""
+    return Operation(f"{base}/{state.method}{arguments}")
+
+
+def with_compensation_body(plan: Plan, body: bytes) -> Plan:
+    own = plan.operations[COMPENSATE]
+    return structs.replace(
+        plan, operations=plan.operations | {COMPENSATE: own and structs.replace(own, body=Raw(body))}
+    )
+
+
+def judge_compensation(task: Task, reply: Reply) -> Reply:
+    """A reply that the compensation's own `Status` calls a failure counts as a refusal, and so is retried."""
+    undoing = undoing_state(task)
+    if undoing is None or not undoing.statuses or not reply.result:
+        return reply
+    try:
+        result = exact_json.loads(reply.result)
+        status = None if result is None else verdicts.mapped_status(undoing, verdicts.Answer(result))
+        problem = None if status in (None, Status.SUCCEEDED) else f"its result has the status {status}"
+    except ExpressionError as error:
+        problem = f"Status of {undoing.name}: {error}"
+    return reply if problem is None else structs.replace(reply, outcome=Outcome.REFUSED, message=problem)

@@ -1,0 +1,91 @@
+"""Keeps a flow in step with its transaction's branches, and rebuilds it from them on load."""
+
+from collections.abc import Iterator
+
+from coordinator.modes.machine import data, journal, verdicts
+from coordinator.modes.machine.compensation import undoing_state
+from coordinator.modes.machine.flow import Flow
+from coordinator.modes.machine.instance import instance_of
+from coordinator.modes.machine.journal import answer_of, notes_of
+from coordinator.modes.machine.trace import Task
+from coordinator.modes.record import ABORT_DECIDED, Branch, Transaction
+from tcc import exact_json
+from tcc.protocol import COMPENSATE
+
+
+class Replay:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self.instance = instance = instance_of(transaction)
+        machines = {name: version.machine for name, version in instance.versions.items()}
+        asked = instance.recovery
+        self.recovers_forward = asked == "forward" if asked else machines[instance.machine].recovers_forward
+        context = data.without_nulls(exact_json.loads(instance.input)) | {"_business_key_": transaction.id}
+        self.flow = Flow(machines, instance.machine, context, transaction.run, self.recovers_forward)
+        self._turn = 0
+        self.newest: str | None = None  # The end of the chain of branches that an abort walks back.
+        if transaction.branches or transaction.data:
+            self._catch_up()
+
+    def answer(self, branch: Branch) -> None:
+        self._turn += 1
+        notes_of(branch)["turn"] = self._turn
+        self.flow.answer(self.flow.calls[branch.name], answer_of(branch))
+
+    def replace_input(self, text: str) -> None:
+        self._turn += 1
+        notes = journal.instance_notes(self._transaction)
+        self._transaction.data = notes | {"inputs": [*notes.get("inputs", ()), (self._turn, text)]}
+        self.flow.replace_input(exact_json.loads(text.encode()))
+
+    def task_to_undo(self, branch: Branch) -> Task:
+        """The branch's task, with a status even if the abort came before its answer."""
+        task = self.flow.calls[branch.name]
+        if task.status is None:
+            answer = answer_of(branch)
+            task.status = verdicts.task_status(task.visit.state, answer)[0]
+            task.outputs = data.outputs(task.visit.state, answer.result, self.flow.seed + task.name)[0]
+            if not task.variables:
+                task.visit.run.context = task.visit.run.context | task.outputs
+        return task
+
+    def take_compensation_output(self, branch: Branch) -> None:
+        task, result = self.flow.calls[branch.name], notes_of(branch).get("undone")
+        if result is not None and (undoing := undoing_state(task)) is not None:
+            outputs = data.outputs(undoing, exact_json.loads(result.encode()), self.flow.seed + task.name)[0]
+            task.visit.run.context = task.visit.run.context | outputs
+
+    def _catch_up(self) -> None:
+        transaction, flow = self._transaction, self.flow
+        chained = [branch for branch in transaction.user_branches() if not notes_of(branch).get("detached")]
+        older = {name for branch in chained for name in branch.plan.after}
+        self.newest = next((branch.name for branch in chained if branch.name not in older), None)
+        is_rewound = False
+        for self._turn, entry in journal.entries(transaction):
+            if flow.trigger is not None:
+                self._rewind()
+                is_rewound = True
+            if isinstance(entry, str):
+                flow.replace_input(exact_json.loads(entry.encode()))
+            else:
+                flow.answer(flow.calls[entry.name], answer_of(entry))
+        if transaction.state in ABORT_DECIDED and not is_rewound:
+            self._rewind()
+        flow.launched = [task for task in flow.launched if task.name not in transaction.branches]
+
+    def _rewind(self) -> None:
+        """Goes over the part of the abort that has happened."""
+        for branch in self._newest_first():
+            if branch.progress.closed or branch.progress.operation == COMPENSATE:
+                self.task_to_undo(branch)
+            if not branch.progress.closed:
+                return
+            self.take_compensation_output(branch)
+        self.flow.proceed_after_compensation()
+
+    def _newest_first(self) -> Iterator[Branch]:
+        name = self.newest
+        while name is not None:
+            branch = self._transaction.branches[name]
+            yield branch
+            name = branch.plan.after[0] if branch.plan.after else None

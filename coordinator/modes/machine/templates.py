@@ -1,0 +1,77 @@
+"""`Input` and `Output`: JSON in which a string that starts with `$` is an expression."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+from coordinator.modes.machine.expressions import Budget, ExpressionError, parse
+
+_SEQUENCE = re.compile(r"\$sequence[.{]", re.IGNORECASE)
+_JAVA_CLASS = re.compile(r"([a-z_]\w*\.)+[A-Z][\w$]*")
+_JAVA_COLLECTION = re.compile(r"java\.util\.\w*(List|Set)")
+
+
+class Rendering:
+    """One use of a template. Ids derive from the seed, so that a reloaded instance makes the same ones."""
+
+    __slots__ = ("budget", "ids", "lenient", "root", "seed")
+
+    def __init__(self, root: Any, seed: str, lenient: bool = False) -> None:
+        self.root = root
+        self.seed = seed
+        self.lenient = lenient  # An expression with no value gives null.
+        self.budget = Budget()
+        self.ids: list[str] = []
+
+
+Template = Callable[[Rendering], Any]
+
+
+def without_java_type(value: Any) -> Any:
+    """`["java.util.ArrayList", [...]]` is how Jackson writes a list."""
+    is_pair = isinstance(value, list) and len(value) == 2 and isinstance(value[1], list)
+    return value[1] if is_pair and _JAVA_COLLECTION.fullmatch(str(value[0])) else value
+
+
+def compile_template(value: Any, report: Callable[[str], None]) -> Template:
+    value = without_java_type(value)
+    if isinstance(value, list):
+        items = [compile_template(item, report) for item in value]
+        return lambda rendering: [item(rendering) for item in items]
+    if isinstance(value, dict):
+        entries = [
+            (key, compile_template(item, report))
+            for key, item in value.items()
+            if not (key == "@type" and _JAVA_CLASS.fullmatch(str(item)))
+        ]
+        return lambda rendering: {key: found for key, item in entries if (found := item(rendering)) is not None}
+    if isinstance(value, str) and value.startswith("$"):
+        try:
+            return _dynamic(value)
+        except ExpressionError as error:
+            report(str(error))
+    return lambda rendering: value
+
+
+def _dynamic(text: str) -> Template:
+    if _SEQUENCE.match(text):
+        return _new_id
+    if not text.startswith("$."):
+        raise ExpressionError(f"{text!r} starts with $ but not with $. or $Sequence; as text, write \"$.'{text}'\"")
+    expression = parse(text[2:])
+
+    def evaluate(rendering: Rendering) -> Any:
+        try:
+            return rendering.budget.keep(expression.evaluate(rendering.root, rendering.budget))
+        except ExpressionError:
+            if rendering.lenient:
+                return None
+            raise
+
+    return evaluate
+
+
+def _new_id(rendering: Rendering) -> str:
+    rendering.ids.append(hashlib.sha256(f"{rendering.seed} {len(rendering.ids)}".encode()).hexdigest()[:32])
+    return rendering.ids[-1]

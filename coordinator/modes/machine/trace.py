@@ -1,0 +1,96 @@
+"""What an instance has done so far. None of it is stored: it follows from the input and the branches' answers."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from coordinator.modes.machine.definition import Error, Machine, State, Status
+
+Context = dict[str, Any]  # Replaced, never changed, so that an earlier one can be kept at no cost.
+
+_LONGEST_NAME = 128
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """One pass through a machine: the instance's own, or a sub-machine's."""
+
+    machine: Machine
+    context: Context
+    caller: "Task | None"
+    depth: int
+    position: str | None  # The state to enter next.
+    visits: list["Visit"] = field(default_factory=list)
+    latest: dict[str, "Visit"] = field(default_factory=dict)
+    entries: dict[str, int] = field(default_factory=dict)
+    open_visit: "Visit | None" = None
+    status: Status | None = None  # None until it has ended.
+    compensated: bool = False
+    doomed: bool = False  # It, or a sub-machine of it, has reached a CompensationTrigger.
+    error: Error | None = None
+    failed_at: State | None = None
+    before_inputs: dict[int, Context] = field(default_factory=dict)  # The context before each replacement input.
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    """One entry into a task state: one task, or one for each element of a loop."""
+
+    run: Run
+    state: State
+    number: int
+    elements: list[Any] | None
+    tasks: list["Task"] = field(default_factory=list)
+    active: int = 0
+    failed: int = 0
+    stopped: bool = False
+    fault: Error | None = None
+    # Once the state is entered again: the replacement inputs taken by then, and the context at that moment.
+    before_next_visit: tuple[int, Context] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    visit: Visit
+    name: str
+    variables: Context  # A loop's element and index.
+    body: bytes | None = None
+    child: Run | None = None
+    status: Status | None = None
+    outputs: Context = field(default_factory=dict)
+    error: Error | None = None  # From the service, and so open to Catch.
+    fault: Error | None = None  # From the definition's own expressions. It ends the run.
+
+    @property
+    def is_failure(self) -> bool:
+        return self.status is not Status.SUCCEEDED or self.fatal_error is not None
+
+    @property
+    def caught_to(self) -> str | None:
+        error = self.error
+        return next((target for names, target in self.visit.state.catches if error and error.is_one_of(names)), None)
+
+    @property
+    def fatal_error(self) -> Error | None:
+        return self.fault or (self.error if self.error and self.caught_to is None else None)
+
+
+def task_name(visit: Visit, index: int) -> str:
+    """`Pay`, on the second visit `Pay:2`, in a loop `Pay-loop-0`, and in a sub-machine `Order.Pay`."""
+    caller = visit.run.caller
+    name = (f"{caller.name}." if caller else "") + _as_name(visit.state.name)
+    name += (f":{visit.number}" if visit.number > 1 else "") + ("" if visit.elements is None else f"-loop-{index}")
+    return name if len(name) <= _LONGEST_NAME else _hashed(name[: _LONGEST_NAME - 20], name)
+
+
+@lru_cache(maxsize=4096)
+def _as_name(state: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", state) and "-loop-" not in state:
+        return state
+    return _hashed("_".join(re.findall(r"[A-Za-z0-9]+", state))[:40] or "state", state)
+
+
+def _hashed(prefix: str, text: str) -> str:
+    return f"{prefix}:h{hashlib.sha256(text.encode()).hexdigest()[:16]}"

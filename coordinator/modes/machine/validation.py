@@ -1,0 +1,114 @@
+"""A definition in standard form to a `Machine`, or to the list of everything wrong with it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from coordinator.modes.machine.attributes import Attributes, suggestion
+from coordinator.modes.machine.definition import Kind, Machine, State
+from coordinator.modes.machine.faults import Fault, InvalidMachine
+from coordinator.modes.machine.parsing import parse_state
+
+MAX_STATES = 1000
+
+
+def compile_machine(name: str, document: dict[str, Any], services: dict[str, str]) -> Machine:
+    machine, faults = examine(name, document, services)
+    if faults:
+        raise InvalidMachine(faults)
+    return machine
+
+
+def examine(name: str, document: dict[str, Any], services: dict[str, str]) -> tuple[Machine, list[Fault]]:
+    """As much of the machine as can be read, and its faults. `check_references` finds those that lie outside it."""
+    faults: list[Fault] = []
+    top = Attributes(document, faults)
+    start = top.text("StartState", required=True)
+    strategy = (top.text("RecoverStrategy") or "Compensate").lower()
+    if strategy not in ("compensate", "forward"):
+        top.fault("RecoverStrategy", "must be Compensate or Forward")
+    written = top.mapping("States", required=True)
+    top.refuse_misspellings()
+    if len(written) > MAX_STATES:
+        top.fault("States", f"a machine may have at most {MAX_STATES} states")
+        written, start = {}, None
+    states = {}
+    for key, values in written.items():
+        states[key] = parse_state(key, Attributes(values if isinstance(values, dict) else {}, faults, key))
+    machine = Machine(name, start or "", states, services, strategy == "forward")
+    if start is not None and start not in states:
+        top.fault("StartState", _no_such_state(start, machine))
+    for state in states.values():
+        faults += _state_faults(state, machine)
+    faults += _flow_faults(machine)
+    return machine, list(dict.fromkeys(faults))
+
+
+def check_references(machine: Machine, published: Collection[str] | None, bound: Collection[str] | None) -> list[Fault]:
+    """Faults in the services and sub-machines named. None leaves that kind unchecked."""
+    faults = []
+    for state in machine.states.values():
+        if state.service and bound is not None and state.service not in bound:
+            message = f"the service {state.service!r} is not bound to an address{suggestion(state.service, bound)}"
+            faults.append(Fault(state.name, "ServiceName", message))
+        if state.machine not in ("", machine.name) and published is not None and state.machine not in published:
+            message = f"the machine {state.machine!r} is not published; publish it first"
+            faults.append(Fault(state.name, "StateMachineName", message))
+    return faults
+
+
+def _no_such_state(name: str, machine: Machine) -> str:
+    return f"there is no state {name!r}{suggestion(name, machine.states)}"
+
+
+def _state_faults(state: State, machine: Machine) -> Iterator[Fault]:
+    for attribute, target in state.exits():
+        if target not in machine.states:
+            yield Fault(state.name, attribute, _no_such_state(target, machine))
+    if state.machine and state.machine == machine.name:
+        yield Fault(state.name, "StateMachineName", "a machine cannot be its own sub-machine")
+    if state.is_async and state.is_update:
+        yield Fault(state.name, "IsAsync", "an update task cannot be async: nobody would learn whether it took effect")
+    if state.compensation is None:
+        return
+    undoing = machine.states.get(state.compensation)
+    expected = Kind.COMPENSATE_SUB_MACHINE if state.kind is Kind.SUB_MACHINE else Kind.SERVICE
+    if undoing is None:
+        yield Fault(state.name, "CompensateState", _no_such_state(state.compensation, machine))
+    elif undoing is state:
+        yield Fault(state.name, "CompensateState", "a task cannot be its own compensation")
+    elif undoing.kind not in (expected, None):
+        yield Fault(state.name, "CompensateState", f"{undoing.name!r} is a {undoing.kind}; it must be a {expected}")
+
+
+def _flow_faults(machine: Machine) -> Iterator[Fault]:
+    states = machine.states
+    onward = {name: [target for _, target in state.exits()] for name, state in states.items()}
+    reached = _reach([machine.start], onward) if machine.start in states else set(states)
+    triggers = [name for name in reached if name in states and states[name].kind is Kind.TRIGGER]
+    after_trigger = _reach(triggers, onward)
+    backward: defaultdict[str, list[str]] = defaultdict(list)
+    for name, targets in onward.items():
+        for target in targets:
+            backward[target].append(name)
+    ends = [name for name, state in states.items() if state.kind is not Kind.CHOICE and state.next is None]
+    ends += [name for name, targets in onward.items() if not targets or not all(t in states for t in targets)]
+    trapped = reached - _reach(ends, backward)
+    for name, state in states.items():
+        if name in after_trigger and state.is_update:
+            yield Fault(name, None, "an update task cannot follow a CompensationTrigger, which aborts the transaction")
+        if state.kind is Kind.COMPENSATE_SUB_MACHINE and name in reached and machine.start in states:
+            yield Fault(name, "Type", "a CompensateSubMachine can be named only as a CompensateState")
+        if name in trapped and name in _reach(onward[name], onward):
+            yield Fault(name, None, "is in a cycle with no exit")
+
+
+def _reach(starts: Iterable[str], edges: Mapping[str, list[str]]) -> set[str]:
+    pending = list(starts)
+    seen = set(pending)
+    while pending:
+        for target in edges.get(pending.pop(), ()):
+            if target not in seen:
+                seen.add(target)
+                pending.append(target)
+    return seen

@@ -1,0 +1,113 @@
+"""Random definitions under random faults: reloading changes nothing, and the promises hold."""
+
+import random
+
+import pytest
+from msgspec import Raw
+
+from coordinator.modes.events import Abort, Lost, RetryNow
+from coordinator.modes.machine.validation import examine
+from tests.support.machines import (
+    FAIL,
+    PENDING,
+    SILENCE,
+    SUCCEED,
+    UNREACHABLE,
+    Driver,
+    call,
+    catch,
+    choice,
+    done,
+    machine,
+    refused,
+    task,
+    trigger,
+    update,
+)
+
+REPLIES = [done(1)] * 9 + [done(0), refused(), refused("Busy"), SILENCE, UNREACHABLE, PENDING]
+
+
+def random_state(chance, then, targets, children):
+    extras = {
+        "Catch": catch(chance.choice(targets)),
+        "Retry": [{"Exceptions": ["Busy"], "MaxAttempts": 1}],
+        "Status": {"#root == 1": "SU", "#root == 0": "FA", "$Exception{Busy}": chance.choice(["SU", "FA"])},
+        "Output": {"x": "$.#root"},
+        "Loop": {
+            "Collection": [1, 2, 3],
+            "Parallel": chance.randint(1, 3),
+            "CompletionCondition": chance.choice([None, "[nrOfCompletedInstances] == 1"]),
+        },
+    }
+    attributes = {"Input": [{"x": "$.[x]"}]} | {key: value for key, value in extras.items() if chance.random() < 0.4}
+    kinds = [update("pay", then, **attributes)] * 3 + [task("look", then, IsAsync=chance.random() < 0.3, **attributes)]
+    kinds += [call(name, then, **attributes) for name in children] * 2
+    return chance.choice([*kinds, choice("[x] == 0", chance.choice(targets), then)])
+
+
+def random_machine(chance, children=()):
+    names = [*"ABC"[: chance.randint(1, 3)], "End"]
+    targets = [*names[1:], "Back", "Back", "No"]
+    states = {name: random_state(chance, names[n + 1], targets, children) for n, name in enumerate(names[:-1])}
+    ends = {"End": SUCCEED, "No": FAIL, "Back": trigger("Tell"), "Tell": task("tell", "No", Input=["$.[x]"])}
+    definition = machine(states | ends | {"undo_pay": task("undo_pay", Input=["$.[x]"], Output={"y": "$.#root"})})
+    return random_machine(chance, children) if examine("any", definition, {})[1] else definition
+
+
+def disturb(driver, chance, effects):
+    events = []
+    while driver.flying and chance.random() < 0.7:
+        sent, method, _ = driver.flying.pop(chance.randrange(len(driver.flying)))
+        driver.flying.insert(0, (sent, method, None))
+        driver.replies = {method: chance.choice(REPLIES)}
+        replied = driver.take_reply()
+        if method == "pay" and replied.reply in (done(1), SILENCE, PENDING):
+            effects.add(sent.branch)
+        elif method == "pay" and replied.reply == done(0):  # By its key, this answers for the earlier sends too.
+            effects.discard(sent.branch)
+        events.append(Lost(sent.branch, sent.attempt) if chance.random() < 0.05 else replied)
+    driver.now += chance.choice([0, 0, 5, 4000])
+    driver.apply(*events)
+    if driver.transaction.state == "running" and chance.random() < 0.03:
+        driver.apply(Abort())
+
+
+def play(seed, reloads):
+    chance = random.Random(seed)
+    children = {"leaf": random_machine(chance)}
+    children["middle"] = random_machine(chance, ["leaf"])
+    recovery, effects = chance.choice([None, "forward"]), set()
+    driver = Driver(random_machine(chance, list(children)), children=children, recovery=recovery, reloads=reloads)
+    for _ in range(30):
+        sent_before = len(driver.sent)
+        was_running = driver.transaction.state == "running"
+        disturb(driver, chance, effects)
+        methods = set(driver.methods[sent_before:])
+        assert "undo_pay" not in methods or driver.transaction.state.startswith("abort")
+        assert "pay" not in methods or was_running
+        if driver.rules.settled:
+            break
+        if recovery and driver.transaction.state == "running" and chance.random() < 0.15:
+            driver.apply(RetryNow(input=Raw(b'{"x": %d}' % chance.randint(0, 2))))
+    driver.replies = {method: done(1) for method in ("pay", "look", "tell", "undo_pay")}
+    effects.update(sent.branch for sent, method, _ in driver.flying if method == "pay")
+    if driver.run(5000).transaction.state == "running":
+        assert driver.transaction.stuck
+        driver.apply(Abort()).run(5000)
+    return driver, effects
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 50) for start in range(0, 200, 50)], ids=str)
+def test_reloading_changes_nothing_and_no_effect_is_forgotten(seeds):
+    for seed in seeds:
+        (driver, effects), (reloaded, _) = play(seed, reloads=False), play(seed, reloads=True)
+        assert (reloaded.sent, reloaded.view) == (driver.sent, driver.view), seed
+        assert driver.rules.settled, seed
+        compensated = {branch for method, branch, *_ in driver.sent if method == "undo_pay"}
+        if driver.transaction.state == "committed":
+            succeeded = {step["branch"] for step in driver.view["machine"]["path"] if step["status"] == "SU"}
+            assert not compensated, seed
+            assert {branch["name"] for branch in driver.view["branches"]} <= succeeded, seed
+        else:
+            assert effects <= compensated, seed
