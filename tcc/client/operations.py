@@ -203,7 +203,7 @@ def choose_id(id: str | None) -> str:
 def _checked(name: str, field: str) -> str:
     """Names go into paths, so they are checked before anything is sent."""
     if not (isinstance(name, str) and is_name(name)):
-        raise RequestError(400, "invalid_request", f"must be a string of {NAME_RULE}", field)
+        raise RequestError(400, "invalid", f"must be a string of {NAME_RULE}", field)
     return name
 
 

@@ -52,8 +52,8 @@ class Cluster:
 
     def kill(self, name: str) -> None:
         # The process is listed until it is dead, so that an interrupt in between cannot lose it.
-        with self._processes[name] as process, suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        with self._processes[name] as process, suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # macOS answers EPERM for a group that has just ended.
         del self._processes[name]
 
     def crash(self, name: str) -> None:

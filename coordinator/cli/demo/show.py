@@ -25,7 +25,8 @@ from tcc import TCCError
 def run_show(once: bool, port: int | None) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     with (
-        _interrupt_on_sigterm(),
+        _interrupt_on(signal.SIGTERM),
+        _interrupt_on(signal.SIGINT),  # A script's background job starts with it ignored.
         TemporaryDirectory(prefix="tcc-demo-", ignore_cleanup_errors=True) as directory,
         Cluster(Path(directory), port) as cluster,
     ):
@@ -47,12 +48,12 @@ def run_show(once: bool, port: int | None) -> None:
 
 
 @contextmanager
-def _interrupt_on_sigterm() -> Iterator[None]:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _interrupt_on(number: signal.Signals) -> Iterator[None]:
+    previous = signal.signal(number, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(number, previous)
 
 
 def _start(cluster: Cluster, console: Console) -> None:
@@ -85,8 +86,8 @@ def _stay_up(stage: Stage, console: Console) -> None:
     order = json.dumps({"branches": branches}, separators=(",", ":"))
     suggestions = {
         "See every transaction in the console": f"{url}/console/",
-        f"One more order is stuck on a mistyped confirm URL. Repair it to {stage.url('shipping')}/confirm": (
-            f"{url}/console/transactions/{scenes.STUCK_ID}"
+        "Repair one more order there, which is stuck on a mistyped confirm URL": (
+            f"{url}/console/transactions/{scenes.STUCK_ID}\n   (the right URL is {stage.url('shipping')}/confirm)"
         ),
         "Place an order": f"curl {url}/v1/transactions -H 'Content-Type: application/json' -d '{order}'",
     }
