@@ -84,7 +84,7 @@ def read_response(plan: Plan | None, operation: str, response: Response, now: fl
         reply.message, reply.code = _explanation(response.body)
         reply.retry_after = _seconds(response.retry_after, now)
         for value in plan.headers.values() if plan else ():  # Error pages like to echo the request.
-            for secret in {value, value.rpartition(" ")[2]}:
+            for secret in (value, value.rpartition(" ")[2]):
                 reply.message = reply.message.replace(secret, "[hidden]") if len(secret) >= 6 else reply.message
         reply.message = excerpt(reply.message)
     elif operation in _KEEPS_RESULT:

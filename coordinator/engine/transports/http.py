@@ -9,12 +9,12 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from pyreqwest.client import Client, ClientBuilder
-from pyreqwest.exceptions import ConnectError, DetailedPyreqwestError, PyreqwestError
+from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
 
 from coordinator.engine import guard
 from coordinator.engine.transports import CallFailed, Request, Response
 from coordinator.modes.addresses import host_of
-from coordinator.settings import Settings, SettingsError
+from coordinator.settings import Settings
 from tcc.protocol import CHILDREN_HEADER, MAX_REPLY_BYTES
 
 DNS_SECONDS = 10.0
@@ -49,10 +49,12 @@ class HttpTransport:
                 return await self._exchange_by_name(name, request)
         except TimeoutError:
             raise CallFailed(f"timeout: no reply within {request.timeout:g} s") from None
-        except ConnectError as error:
-            raise CallFailed(f"cannot connect: {_cause(error)}", sent=False) from None
         except PyreqwestError as error:
-            raise CallFailed(f"broken connection: {_cause(error)}") from None
+            # The outer causes repeat the URL, whose query may hold a key.
+            cause = (_causes(error) or [type(error).__name__])[-1]
+            if _never_connected(error):
+                raise CallFailed(f"cannot connect: {cause}", sent=False) from None
+            raise CallFailed(f"broken connection: {cause}") from None
 
     async def close(self) -> None:
         while self._clients:
@@ -80,7 +82,9 @@ class HttpTransport:
         for address in others:
             try:
                 return await self._exchange((name, address), request)
-            except ConnectError:
+            except PyreqwestError as error:
+                if not _never_connected(error):
+                    raise
                 known.sort(key=address.__eq__)  # Later calls try it last.
         return await self._exchange((name, last), request)
 
@@ -109,15 +113,12 @@ def _builder(settings: Settings) -> ClientBuilder:
     builder = builder.gzip(False).brotli(False).zstd(False).deflate(False)
     # Shorter than servers' own idle limits, so that a call rarely meets a connection that is just being closed.
     builder = builder.pool_idle_timeout(timedelta(seconds=1.5))
-    try:
-        if settings.ca_file:
-            marker = b"-----BEGIN CERTIFICATE-----"
-            for certificate in Path(settings.ca_file).read_bytes().split(marker)[1:]:
-                builder = builder.add_root_certificate_pem(marker + certificate)
-        if settings.client_cert:
-            builder = builder.identity_pem(Path(settings.client_cert).read_bytes())
-    except (OSError, ValueError, PyreqwestError) as error:
-        raise SettingsError(f"ca_file or client_cert cannot be used: {error}") from None
+    if settings.ca_file:
+        marker = b"-----BEGIN CERTIFICATE-----"
+        for certificate in Path(settings.ca_file).read_bytes().split(marker)[1:]:
+            builder = builder.add_root_certificate_pem(marker + certificate)
+    if settings.client_cert:
+        builder = builder.identity_pem(Path(settings.client_cert).read_bytes())
     return builder
 
 
@@ -136,7 +137,11 @@ def _span(seconds: float) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def _cause(error: PyreqwestError) -> str:
-    """The innermost cause. The outer ones repeat the URL, whose query may hold a key."""
+def _causes(error: PyreqwestError) -> list[str]:
     causes = error.details.get("causes") if isinstance(error, DetailedPyreqwestError) and error.details else None
-    return str(causes[-1]["message"]) if causes else type(error).__name__
+    return [cause["message"] for cause in causes or ()]
+
+
+def _never_connected(error: PyreqwestError) -> bool:
+    """`ConnectError` proves nothing: pyreqwest also raises it when a connection closes after the request."""
+    return "client error (Connect)" in _causes(error)
