@@ -1,5 +1,6 @@
 """The periodic jobs, on APScheduler. They live in memory; what is due, and when, lives in the store."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime
@@ -81,10 +82,20 @@ class Scheduler:
 
     def start(self) -> None:
         self._scheduler.start()
+        self._engine.spawn(self._follow_system_clock())
 
     def stop(self) -> None:
         self._scheduler.remove_all_jobs()
         self._scheduler.shutdown(wait=False)
+
+    async def _follow_system_clock(self) -> None:
+        """APScheduler goes by the system's clock, so after a step back it would sit out the difference."""
+        while True:
+            await asyncio.sleep(1)
+            now = datetime.now(UTC)
+            for job in self._scheduler.get_jobs():
+                if job.next_run_time > now + 2 * job.trigger.interval:
+                    job.modify(next_run_time=now)
 
     async def _start(self, job: Job) -> None:
         """A run that is still going makes the next one needless, and holds up no other job."""

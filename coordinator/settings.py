@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import ssl
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -47,8 +48,15 @@ def _text(*validators: Any) -> marshmallow.fields.String:
     return marshmallow.fields.String(validate=list(validators))
 
 
-def _whole(least: int, most: int) -> marshmallow.fields.Integer:
-    return marshmallow.fields.Integer(validate=validate.Range(least, most))
+class _Whole(marshmallow.fields.Integer):
+    """Takes digits as text, but does not round a fraction."""
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> int:
+        return super()._deserialize(str(value), attr, data, **kwargs)
+
+
+def _whole(least: int, most: int) -> _Whole:
+    return _Whole(validate=validate.Range(least, most))
 
 
 def _seconds() -> marshmallow.fields.Float:
@@ -77,7 +85,9 @@ class Settings:
     read_token: str | None = _setting(None, _text(_TOKEN), "A second token, which can only look.", secret=True)
     no_token: bool = _setting(False, marshmallow.fields.Boolean(), "Lets create_app() run without a token.")
     secret: str | None = _setting(None, _text(), "Key that signs calls to participants.", secret=True)
-    allow_hosts: tuple[str, ...] = _setting((), _List(validate=_are_hosts), "Hosts that branches may name. Empty allows all.")
+    allow_hosts: tuple[str, ...] = _setting(
+        (), _List(validate=_are_hosts), "Hosts that branches may name. Empty allows all."
+    )
     tls_cert: str | None = _setting(None, _text(_is_file), "PEM certificate, to serve HTTPS.")
     tls_key: str | None = _setting(None, _text(_is_file), "PEM key of that certificate.")
     ca_file: str | None = _setting(None, _text(_is_file), "PEM certificates to trust in outgoing calls.")
@@ -116,7 +126,22 @@ def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) ->
         raise SettingsError("read_token needs a token beside it, and must differ from it")
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise SettingsError("tls_cert and tls_key go together")
+    _check_certificates(settings)
     return settings
+
+
+def _check_certificates(settings: Settings) -> None:
+    for name in ("tls_cert", "client_cert", "ca_file"):
+        if path := getattr(settings, name):
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            try:
+                if name == "ca_file":
+                    context.load_verify_locations(path)
+                else:
+                    context.load_cert_chain(path, settings.tls_key if name == "tls_cert" else None, password="")
+            except OSError:
+                wanted = "certificates" if name == "ca_file" else "a certificate with its unencrypted key"
+                raise SettingsError(f"{name}: {path} cannot be read as {wanted} in PEM form") from None
 
 
 def _read_file(path: Path) -> dict[str, Any]:

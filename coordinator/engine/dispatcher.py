@@ -96,8 +96,14 @@ class Dispatcher:
             for job in self._drain(host) if name in (None, known) else ():
                 self._defer(job, 0.0)
 
+    def count_in_flight(self, name: str, depth: int, change: int) -> None:
+        """A local call that waits for the coordinator itself gives up its place meanwhile."""
+        host = self.hosts[name]
+        host.in_flight[depth] += change
+        self._start_next(host, depth)
+
     def forget_idle_hosts(self) -> None:
-        self.hosts = {name: host for name, host in self.hosts.items() if not host.is_forgettable}
+        self.hosts = {n: host for n, host in self.hosts.items() if n.startswith("local:") or not host.is_forgettable}
 
     async def close(self) -> None:
         for task in self._tasks:

@@ -38,7 +38,7 @@ def remove(database: Database, node_id: str) -> None:
 def paused_hosts(database: Database) -> dict[str, float]:
     """Each paused host, and since when."""
     with database.reading() as connection:
-        return dict(connection.execute(select(pauses)).tuples().all())
+        return dict(connection.execute(select(pauses)).all())
 
 
 def pause(database: Database, host: str, now: float) -> None:

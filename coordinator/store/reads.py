@@ -44,7 +44,7 @@ def versions(database: Database, ids: list[str]) -> dict[str, int]:
     found: dict[str, int] = {}
     with database.reading() as connection:
         for start in range(0, len(ids), _IDS_AT_ONCE):
-            found.update(connection.execute(_VERSIONS, {"ids": ids[start : start + _IDS_AT_ONCE]}).tuples().all())
+            found.update(connection.execute(_VERSIONS, {"ids": ids[start : start + _IDS_AT_ONCE]}).all())
     return found
 
 

@@ -23,6 +23,7 @@ from coordinator.background import new_event_loop
 from coordinator.engine.guard import is_loopback
 from coordinator.runtime import DRAIN_SECONDS, Runtime, open_store
 from coordinator.settings import Settings, SettingsError
+from coordinator.store.database import Database
 from coordinator.web.front import Front
 
 MAX_CONNECTIONS = 16384
@@ -38,7 +39,7 @@ def serve(settings: Settings) -> None:
     if settings.workers == 1:
         _run(settings, options)
         return
-    open_store(settings).close()
+    _open_durable_store(settings).close()
     logs.configure(settings)
     _announce(settings)
     server = Granian(
@@ -57,7 +58,7 @@ def work(settings: Settings) -> None:
 
 
 def _run(settings: Settings, options: dict[str, Any] | None) -> None:
-    database = open_store(settings)
+    database = _open_durable_store(settings)
 
     async def run() -> None:
         stop = asyncio.Event()
@@ -80,6 +81,13 @@ def _run(settings: Settings, options: dict[str, Any] | None) -> None:
 
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(run())
+
+
+def _open_durable_store(settings: Settings) -> Database:
+    database = open_store(settings)
+    if database.is_memory:
+        raise SettingsError("a database in memory would forget unfinished transactions; name a file: sqlite:///tcc.db")
+    return database
 
 
 class _Worker:

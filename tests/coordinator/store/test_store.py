@@ -1,0 +1,228 @@
+"""One suite for the store, on every database."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from msgspec import Raw
+from sqlalchemy import event, func, select
+
+from coordinator.engine.rows import Rows
+from coordinator.modes import commands, rules_for
+from coordinator.modes.events import Replied, Reply
+from coordinator.modes.record import Branch, Plan, Progress, Retry, State, Transaction
+from coordinator.store import claims, listing, nodes, purge, reads, tables
+from coordinator.store.database import Database
+from coordinator.store.records import Layout
+from coordinator.store.schema import VERSION_TABLE, migrate
+from coordinator.store.writes import Saved, Write, save
+from tcc.protocol import Outcome
+
+DONE = Reply(Outcome.DONE, 200)
+
+
+@pytest.fixture
+def database(database_url):
+    database = Database(database_url)
+    migrate(database)
+    yield database
+    database.close()
+
+
+class Driven:
+    """A transaction that a test drives through its rules and writes by hand."""
+
+    def __init__(self, id, *, count=1, mode="tcc", at=1000.0, host="a", payload=b"{}", **fields):
+        plans = [Plan(f"b{n}", f"http://{host}/x", Raw(payload)) for n in range(count)]
+        for before, plan in zip(plans, plans[1:] if mode == "saga" else (), strict=False):
+            plan.after = [before.name]
+        branches = {plan.name: Branch(plan, Progress()) for plan in plans}
+        self.transaction = Transaction(id, f"run-{id}", mode, at, branches=branches, **fields)
+        self.rows, self.now, self.calls = Rows(rules_for(self.transaction), None, Layout()), at, []
+
+    def write(self, reply=None, node="node"):
+        """Answers the calls in flight, and gives the next write."""
+        for call in self.calls if reply else ():
+            commands.apply(self.rows.rules, Replied(call.branch, call.operation, call.attempt, reply), self.now)
+        self.calls = self.rows.rules.plan_calls(self.now, node)
+        write = self.rows.next_write(self.now, "node", keeps_timer=False)
+        self.rows.last = write.row
+        return write
+
+    def finish(self, database):
+        while not self.rows.rules.settled:
+            assert save(database, [self.write(DONE)]) == [Saved.YES]
+
+
+def count_of(database, table):
+    with database.reading() as connection:
+        return connection.execute(select(func.count()).select_from(table)).scalar()
+
+
+def test_migrations_give_the_tables_that_the_code_declares(database):
+    import coordinator.store.choreography
+    import coordinator.store.machines
+    import coordinator.store.statistics  # noqa: F401
+
+    migrate(database)
+    with database.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, tables.metadata) == []
+
+
+def test_sqlite_commits_reach_the_disk(tmp_path):
+    migrate(database := Database(f"sqlite:///{tmp_path}/a.db"))
+    with database.reading() as connection:
+        modes = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]
+    assert modes == ["wal", 2]
+
+
+def test_plain_tcc_is_three_writes_and_a_batch_is_one_commit(database):
+    driven, commits = [Driven(f"t{n}", count=5) for n in range(30)], []
+    event.listen(database.engine, "commit", commits.append)
+
+    for _ in range(3):
+        assert save(database, [one.write(DONE) for one in driven]) == [Saved.YES] * 30
+
+    assert (len(commits), count_of(database, tables.parts)) == (3, 0)
+    assert {loaded.transaction.state for loaded in reads.load(database, [f"t{n}" for n in range(30)])} == {"committed"}
+
+
+def test_stale_or_invalid_write_fails_alone(database):
+    taken, overtaken, reused, sound, invalid = (Driven(id) for id in ("taken", "overtaken", "reused", "ok", "invalid"))
+    save(database, [one.write() for one in (taken, overtaken, reused, sound, invalid)])
+    stale = overtaken.write(DONE)
+    save(database, [stale])
+    batch = [
+        Driven("taken").write(),
+        stale,
+        Write(reused.write(DONE).row._replace(run="another")),
+        Write(Driven("purged").write().row._replace(version=2)),
+        sound.write(DONE),
+        Driven("new").write(),
+        Write(invalid.write(DONE).row._replace(record=None)),
+    ]
+
+    *results, error = save(database, batch)
+
+    assert results == [Saved.STALE] * 4 + [Saved.YES] * 2
+    assert isinstance(error, Exception)
+    versions = reads.versions(database, [write.row.id for write in batch])
+    assert versions == {"taken": 1, "overtaken": 2, "reused": 1, "ok": 2, "new": 1, "invalid": 1}
+
+
+def test_of_racing_writers_exactly_one_wins_each_row(database, database_url):
+    driven = [Driven(f"t{n}") for n in range(40)]
+    save(database, [one.write() for one in driven])
+    writes = [one.write(DONE) for one in driven] + [Driven(f"new{n}").write() for n in range(10)]
+    together = threading.Barrier(4)
+
+    def race(seed):
+        own, mine = Database(database_url), random.Random(seed).sample(writes, len(writes))
+        together.wait()
+        results = save(own, mine)
+        own.close()
+        return [write.row.id for write, result in zip(mine, results, strict=True) if result is Saved.YES]
+
+    with ThreadPoolExecutor(4) as pool:
+        won = [id for ids in pool.map(race, range(4)) for id in ids]
+    assert sorted(won) == sorted(write.row.id for write in writes)
+
+
+def test_long_saga_reloads_whole_at_any_step_and_its_writes_stay_small(database):
+    saga, written = Driven("saga", count=300, mode="saga", payload=b'{"amount": 1.10}'), 0
+    save(database, [saga.write()])
+    for step in range(300):
+        write = saga.write(Reply(Outcome.DONE, 200, Raw(b'{"step": %d}' % step)))
+        written += len(write.row.record) + sum(
+            len(d) for _, d in (write.extras.encoded.new_parts if write.extras else ())
+        )
+        assert save(database, [write]) == [Saved.YES]
+        if step % 37 == 0:
+            [loaded] = reads.load(database, ["saga"])
+            assert loaded.transaction == saga.transaction
+            assert list(loaded.transaction.branches) == list(saga.transaction.branches)
+            saga.transaction, saga.rows = (
+                loaded.transaction,
+                Rows(rules_for(loaded.transaction), loaded.row, loaded.layout),
+            )
+
+    assert saga.transaction.state is State.COMMITTED
+    assert written / 300 < 3000
+
+
+def test_endless_retries_do_not_pile_up_parts(database):
+    driven = Driven("t", payload=b'"%s"' % (b"x" * 600_000), retry=Retry(interval=0.01, max_interval=0.01))
+    save(database, [driven.write()])
+    save(database, [driven.write(Reply(Outcome.DONE, 200, Raw(b'"%s"' % (b"y" * 5000))))])
+
+    for _ in range(60):
+        driven.now += 1
+        assert save(database, [driven.write(Reply(Outcome.UNKNOWN, 500))]) == [Saved.YES]
+
+    assert count_of(database, tables.parts) < 30
+    assert reads.load(database, ["t"])[0].transaction == driven.transaction
+
+
+def test_claims_are_disjoint_and_take_only_what_is_due(database):
+    save(database, [Driven(f"t{n}", at=1000.0 + n).write(node=None) for n in range(60)])
+    save(database, [Driven("elsewhere", host="b").write(node=None), Driven("owned").write()])
+    assert claims.backlogs(database) == [("|a:80", 1000.0, None), ("|b:80", 1000.0, None)]
+
+    with ThreadPoolExecutor(5) as pool:
+        taken = list(pool.map(lambda n: claims.claim(database, f"n{n}", "|a:80", False, 1049.5, 15), range(5)))
+    taken.append(claims.claim(database, "n5", "|a:80", False, 1049.5, 50))
+
+    assert sorted(id for ids in taken for id in ids) == sorted(f"t{n}" for n in range(50))
+    claims.wake(database, "|a:80", 1049.5)
+    assert len(claims.claim(database, "late", "|a:80", False, 1049.5, 50)) == 10
+    claims.release(database, "node")
+    assert "node" not in claims.owners(database)
+    assert claims.claim(database, "heir", "|", False, 1049.5, 50) == ["owned"]
+
+
+def test_node_lives_for_its_lease(database):
+    now = database.now()
+    nodes.announce(database, nodes.Node("a", "here", now - 60, now - 60))
+    nodes.announce(database, nodes.Node("b", "there", now - 60, now - nodes.LEASE_SECONDS - 1))
+    nodes.announce(database, nodes.Node("a", "here", now - 60, now))
+
+    assert [node.id for node in nodes.live(database, now)] == ["a"]
+
+
+def test_purge_takes_only_what_is_old_finished_and_notified(database):
+    Driven("old", payload=b'"%s"' % (b"x" * 9000)).finish(database)
+    Driven("recent", at=3000.0).finish(database)
+    save(database, [Driven("unfinished").write()])
+    unheard = Driven("unheard", notify="http://a/done")
+    for _ in range(3):
+        save(database, [unheard.write(DONE)])
+
+    assert purge.purge_transactions(database, 2000.0) == 1
+
+    assert set(reads.versions(database, ["old", "recent", "unfinished", "unheard"])) == {
+        "recent",
+        "unfinished",
+        "unheard",
+    }
+    assert count_of(database, tables.parts) == 0
+
+
+@pytest.mark.parametrize("participant", [None, "rare_:80"])
+def test_pages_give_every_match_once_newest_first(database, monkeypatch, participant):
+    monkeypatch.setattr(listing, "ROWS_SEARCHED", 5)
+    driven = [Driven(f"t{n:02}", at=1000.1 + n // 3, host="rare_" if n % 11 == 0 else "rarex") for n in range(40)]
+    for number, one in enumerate(driven):
+        one.finish(database) if number % 4 else save(database, [one.write()])
+
+    seen, cursor = [], None
+    for _ in range(40):
+        page, cursor = listing.page(database, listing.Filter(participant=participant), cursor, 3)
+        seen += [one.head.id for one in page]
+        if cursor is None:
+            break
+
+    assert seen == [f"t{n:02}" for n in reversed(range(40)) if not participant or n % 11 == 0]
