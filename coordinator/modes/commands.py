@@ -21,7 +21,16 @@ from coordinator.modes.events import (
     RetryNow,
     Woken,
 )
-from coordinator.modes.record import COMMIT_DECIDED, AuditEntry, Branch, BranchState, Operation, Reason, State
+from coordinator.modes.record import (
+    COMMIT_DECIDED,
+    LOCKS_BRANCH,
+    AuditEntry,
+    Branch,
+    BranchState,
+    Operation,
+    Reason,
+    State,
+)
 from coordinator.modes.rules import Rules
 from tcc.errors import RequestError
 from tcc.protocol import ACTION, Outcome
@@ -37,6 +46,8 @@ def apply(rules: Rules, event: Event, now: float) -> None:
         case Lost() | Deferred() | Queued():
             rules.not_replied(event)
         case Woken():
+            if asking := rules.calls.flying.get(LOCKS_BRANCH):
+                rules.calls.wait(asking, now)  # The answer on its way may be older than the release.
             rules.calls.hurry(now)
         case AddBranch():
             _add_branch(rules, event)
@@ -156,7 +167,7 @@ def _resolve(rules: Rules, event: Resolve) -> None:
 
 def _branch(rules: Rules, name: str) -> Branch:
     branch = rules.transaction.branches.get(name)
-    if branch is None or (name[0] == "@" and name != "@notify"):
+    if branch is None or name == LOCKS_BRANCH:
         raise RequestError(404, "branch_not_found", f"the transaction has no branch {name!r}", "branch")
     return branch
 

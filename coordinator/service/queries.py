@@ -42,7 +42,7 @@ def list_page(database: Database, query: dict[str, Any]) -> views.View:
         **{key: query.get(key) for key in ("state", "stuck", "mode", "participant", "cause")},
         **{key: _seconds(query[key]) for key in ("since", "until") if key in query},  # type: ignore[arg-type]
     )
-    found, end = listing.page(database, wanted, _read_cursor(query.get("cursor")), query.get("limit", PAGE_SIZE))
+    found, end = listing.page(database, wanted, read_cursor(query.get("cursor")), query.get("limit", PAGE_SIZE))
     return {
         "transactions": [views.summary(one.head) | {"participants": one.hosts, "cause": one.cause} for one in found],
         "next": end and f"{end.created_at!r}_{end.id}",
@@ -53,7 +53,7 @@ def _seconds(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def _read_cursor(text: str | None) -> Cursor | None:
+def read_cursor(text: str | None) -> Cursor | None:
     if text is None:
         return None
     seconds, _, id = text.partition("_")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from marshmallow import Schema
 from sqlalchemy import Connection, MetaData
 
-from tcc import exact_json, protocol, sql
+from tcc import exact_json, protocol, sql, tracing
 from tcc.barrier.rules import PHASES, Verdict
 from tcc.barrier.table import Barrier
 from tcc.database import Database, blocking_session
@@ -63,9 +63,9 @@ class Participant:
         self._database = Database(database)
         self._barrier = Barrier(name, metadata)
         self._schema = schema
-        self._secret = secret or os.environ.get("TCC_SECRET")
+        self.secret = secret or os.environ.get("TCC_SECRET")
         self._external_effects = external_effects
-        self._coordinator = coordinator
+        self.coordinator = coordinator
         self._handlers: dict[str, Handler] = {}
 
     @property
@@ -158,17 +158,19 @@ class Participant:
         if (handler := self._handlers.get(name)) is None:
             return wire.error(404, "no_handler", f"participant {self.name} has no handler for {name[:128]!r}")
         try:
-            request = wire.read_request(handler.operation, headers, body, self._secret)
+            request = wire.read_request(handler.operation, headers, body, self.secret)
         except RequestError as problem:
             return wire.rejected(problem)
+        call = request.call
+        subject = {"tcc.transaction": call.transaction_id, "tcc.branch": call.branch}
         try:
-            if self._external_effects and PHASES[handler.operation] == protocol.TRY:
-                self._database.transact(partial(self._record_attempt, handler, request))
-            return self._database.transact(partial(self._pass_barrier, handler, request))
+            with tracing.handler_span(f"{self.name} {name}", request.traceparent, subject):
+                if self._external_effects and PHASES[handler.operation] == protocol.TRY:
+                    self._database.transact(partial(self._record_attempt, handler, request))
+                return self._database.transact(partial(self._pass_barrier, handler, request))
         except Refused as refusal:
             return wire.refused(refusal)
         except Exception as error:
-            call = request.call
             log.exception("%s: %s of %s in transaction %s failed", self.name, name, call.branch, call.transaction_id)
             status = 503 if sql.is_retryable(error) else 500
             return wire.error(status, type(error).__name__, "the handler failed; see the participant's log")
@@ -204,11 +206,11 @@ class Participant:
         return wire.done(result if handler.has_result else None, children if is_try else ())
 
     def _client(self) -> Any:
-        if self._coordinator is None:
+        if self.coordinator is None:
             import tcc
 
-            self._coordinator = tcc.AsyncClient() if self.is_async else tcc.Client()
-        return self._coordinator
+            self.coordinator = tcc.AsyncClient() if self.is_async else tcc.Client()
+        return self.coordinator
 
     def _purge(self, older_than: timedelta) -> int:
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 import requests
@@ -97,7 +98,7 @@ def test_scenario_17_three_coordinators_call_as_one_and_a_paused_owner_does_no_h
     failing = tcc(recorder, "failing", retry={"interval": 0.4, "max_interval": 0.4})
     assert {post(node, "", failing).status_code for node in nodes} == {202}
     times = [call.at for call in recorder.wait_for("/failing/confirm", 6)]
-    assert min(later - earlier for earlier, later in zip(times, times[1:], strict=False)) >= 0.29
+    assert min(later - earlier for earlier, later in pairwise(times)) >= 0.29
 
     release = threading.Event()
     recorder.script("/first/action", Answer(hold=release), 409)
@@ -273,7 +274,8 @@ def test_coordinator_still_calls_in_a_child_forked_after_it_has_run(recorder, tm
     program = f"""
 import os, coordinator
 web = coordinator.create_app(no_token=True, database="sqlite:///{tmp_path}/tcc.db").test_client()
-run = lambda: web.post("/v1/transactions", json={{"branches": [{{"name": "a", "url": "{recorder.url}/a"}}]}}).status_code
+request = {{"branches": [{{"name": "a", "url": "{recorder.url}/a"}}]}}
+run = lambda: web.post("/v1/transactions", json=request).status_code
 assert run() == 200
 if os.fork() == 0:
     os._exit(run() - 200)
@@ -285,12 +287,15 @@ assert os.wait()[1] == 0 and run() == 200
 
 
 def test_scenario_23_eight_start_at_once_and_a_newer_schema_is_refused(start, database_url):
-    opener = (
-        "import sys; from coordinator.runtime import *; import alembic.command; print('loaded'); sys.stdout.flush()"
-    )
-    wait_for_all = "; import signal; signal.sigwait([signal.SIGUSR1]); open_store(Settings(database=sys.argv[1]))"
-    block = "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]); "
-    processes = [start(Process([sys.executable, "-c", block + opener + wait_for_all, database_url])) for _ in range(8)]
+    program = """
+import signal, sys, alembic.command
+from coordinator.runtime import Settings, open_store
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print("loaded")
+signal.sigwait([signal.SIGUSR1])
+open_store(Settings(database=sys.argv[1]))
+"""
+    processes = [start(Process([sys.executable, "-c", program, database_url])) for _ in range(8)]
     for process in processes:
         process.wait_for_output("loaded")
     for process in processes:

@@ -1,8 +1,10 @@
 """One suite for the store, on every database."""
 
+import pkgutil
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -10,6 +12,7 @@ from alembic.migration import MigrationContext
 from msgspec import Raw
 from sqlalchemy import event, func, select
 
+from coordinator import store
 from coordinator.engine.rows import Rows
 from coordinator.modes import commands, rules_for
 from coordinator.modes.events import Replied, Reply
@@ -63,9 +66,8 @@ def count_of(database, table):
 
 
 def test_migrations_give_the_tables_that_the_code_declares(database):
-    import coordinator.store.choreography
-    import coordinator.store.machines
-    import coordinator.store.statistics  # noqa: F401
+    for module in pkgutil.iter_modules(store.__path__, f"{store.__name__}."):
+        import_module(module.name)
 
     migrate(database)
     with database.reading() as connection:

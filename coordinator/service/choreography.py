@@ -1,0 +1,100 @@
+"""Follows choreographed sagas through the reports that services' relays send. Every function blocks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from coordinator.engine.engine import Engine
+from coordinator.engine.observers import log
+from coordinator.modes.views import View
+from coordinator.service.queries import read_cursor
+from coordinator.store import choreography as store
+from coordinator.store.database import Database
+from tcc.errors import RequestError
+from tcc.events.brokers import Delivery
+from tcc.events.event import SagaReport, parse_time
+from tcc.protocol import format_time, is_name
+
+STATES = (store.RUNNING, store.OVERDUE, *store.ENDS)
+
+_LAST_SECOND = 253_402_300_799  # Of the year 9999, beyond which no time can be shown.
+
+
+def take_report(engine: Engine, timeout: float, delivery: Delivery) -> None:
+    try:
+        report, published_at = _read_report(delivery.message.body)
+    except (ValueError, RecursionError) as error:
+        log.warning("dropped a saga report: %.200r", str(error))
+    else:
+        store.record(engine.database, report, published_at, engine.clock.now(), timeout)
+
+
+def purge(engine: Engine) -> None:
+    while store.purge(engine.database, engine.clock.now() - engine.settings.retention):
+        pass
+
+
+def list_sagas(database: Database, state: str | None = None, cursor: str | None = None, limit: int = 50) -> View:
+    """Newest first. The state "running" includes the overdue."""
+    if state is not None and state not in STATES:
+        raise RequestError(400, "invalid", f"Must be one of: {', '.join(STATES)}.", "state")
+    now = database.now()
+    rows = store.page(database, state, read_cursor(cursor), limit + 1, now)
+    last = rows[limit - 1] if len(rows) > limit else None
+    return {"sagas": [_summary(row, now) for row in rows[:limit]], "next": last and f"{last.started_at!r}_{last.id}"}
+
+
+def get_saga(database: Database, id: str) -> View:
+    saga, links = store.load(database, id) if is_name(id) else (None, ())
+    if saga is None:
+        raise RequestError(404, "not_found", f"there is no saga {id[:128]!r}")
+    return _summary(saga, database.now()) | {"events": _chain(links)}
+
+
+def count_overdue(database: Database) -> int:
+    return store.count(database, store.OVERDUE, database.now())
+
+
+def _read_report(body: bytes) -> tuple[SagaReport, float]:
+    report = msgspec.json.decode(body, type=SagaReport)
+    for field in ("saga", "id", "topic", "source"):
+        if (name := getattr(report, field)) is not None and not is_name(name):
+            raise ValueError(f"its {field} is not a name")
+    published_at = parse_time(report.published_at)
+    if published_at is None or not 0 <= published_at < _LAST_SECOND:
+        raise ValueError("its published_at is not an RFC 3339 time")
+    if report.cause is not None and not is_name(report.cause):  # A foreign message, which no report can name either.
+        report = msgspec.structs.replace(report, cause=None)
+    return report, published_at
+
+
+def _summary(saga: Any, now: float) -> View:
+    return {
+        "id": saga.id,
+        "state": saga.state,
+        "overdue": saga.state == store.RUNNING and saga.deadline < now,
+        "started_at": format_time(saga.started_at),
+        "deadline": format_time(min(saga.deadline, _LAST_SECOND)),
+        "finished_at": None if saga.finished_at is None else format_time(saga.finished_at),
+    }
+
+
+def _chain(links: Sequence[Any]) -> list[View]:
+    """Each event after its cause, whatever the services' clocks say."""
+    known = {link.id for link in links}
+    effects = defaultdict(list)
+    for link in links:
+        effects[link.cause].append(link)
+    first = [link for link in links if link.cause not in known]
+    # Every link is a starting point in the end, so that even causes which form a circle are shown.
+    pending = [(link, 0) for link in reversed([*first, *links])]
+    chain: dict[str, View] = {}
+    while pending:
+        link, depth = pending.pop()
+        if link.id not in chain:
+            names = {name: getattr(link, name) for name in ("id", "topic", "source", "cause")}
+            chain[link.id] = {**names, "depth": depth, "published_at": format_time(link.published_at)}
+            pending += [(effect, depth + 1) for effect in reversed(effects[link.id])]
+    return list(chain.values())
