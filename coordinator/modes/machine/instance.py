@@ -45,6 +45,8 @@ def instance_of(transaction: Transaction) -> Instance:
 def source_of(name: str, document: dict[str, Any], services: dict[str, str]) -> Raw:
     """The part of a valid definition that an instance needs."""
     states = {key: _runnable(state) for key, state in document["States"].items()}
+    used = {state.service for state in compile_machine(name, document, services).states.values()}
+    services = {service: address for service, address in services.items() if service in used}
     return Raw(exact_json.dumps([name, _runnable(document) | {"States": states}, services]))
 
 

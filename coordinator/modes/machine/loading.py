@@ -46,6 +46,7 @@ def read(source: bytes | str) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Document:
     document: Document = {}
     for key, value in pairs:
-        if document.setdefault(key, value) != value:
+        if key in document and document[key] != value:
             raise ValueError(f"the key {key!r} appears twice in one map")
+        document[key] = value
     return document

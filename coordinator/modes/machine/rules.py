@@ -108,7 +108,9 @@ class MachineRules(Rules):
             return False
         journal.note_failure(branch, reply)
         if (found := self._retry_rule(branch, reply)) is None:
-            return super().gives_up(branch, reply)
+            # A Python method that has raised may have done half its work, and has no barrier to make a repeat safe.
+            has_raised = reply.status == 500 and (branch.plan.url or "").startswith("local:")
+            return has_raised or super().gives_up(branch, reply)
         return notes_of(branch).get("retries", {}).get(found[0], 0) >= found[1].max_attempts
 
     def retry_delay(self, branch: Branch, reply: Reply) -> float:
