@@ -1,45 +1,25 @@
 """TLS with a private CA, client certificates and signed calls."""
 
-import datetime
 import ssl
 
 import pytest
 import requests
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from tcc import Branch, Client, protocol
 from tests.support.api import post, tcc
+from tests.support.certificates import certify
 from tests.support.processes import TCC, Process, free_port
 from tests.support.recorder import Recorder
-
-
-def issue(directory, name, issuer=None):
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    signer, signer_name = issuer or (key, subject)
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(
-            signer_name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
-        )
-        .add_extension(x509.BasicConstraints(ca=issuer is None, path_length=None), critical=True)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
-        .sign(signer, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (directory / f"{name}.pem").write_bytes(certificate.public_bytes(pem) + (private if issuer else b""))
-    return key, subject
 
 
 @pytest.fixture(scope="module")
 def certificates(tmp_path_factory):
     directory = tmp_path_factory.mktemp("tls")
-    authority = issue(directory, "ca")
+    authority = certify(directory, "ca")
     for name in ("server", "client"):
-        issue(directory, name, authority)
+        certify(directory, name, authority)
+        with open(directory / f"{name}.pem", "a") as certificate:
+            certificate.write((directory / f"{name}.key").read_text())
     return directory
 
 
