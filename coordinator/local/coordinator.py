@@ -96,7 +96,7 @@ class Coordinator(Client):
         self._registry.add(work.name, work)
         return work
 
-    def saga(  # type: ignore[override]
+    def saga(
         self,
         steps: Saga | Iterable[Part],
         input: Mapping[str, Any] | None = None,
@@ -125,19 +125,17 @@ class Coordinator(Client):
         executor.shutdown(wait=False)
         return await asyncio.wrap_future(waiting)
 
-    def submit(  # type: ignore[override]
-        self, branches: Saga | Iterable[Part] | None = None, input: Any = None, **options: Any
-    ) -> Transaction:
+    def submit(self, branches: Saga | Iterable[Part] | None = None, input: Any = None, **options: Any) -> Transaction:
         """Store a transaction of any mode, or a run of a `Saga`, and return it in whatever state it is."""
         if isinstance(branches, Saga):
             branches, input = self._plan(branches, input, options), None
         return super().submit(branches, input=input, **options)
 
-    def get(self, id: str) -> SagaRun:  # type: ignore[override]
+    def get(self, id: str) -> SagaRun:
         """The transaction as it stands."""
         return runs.with_values(self._database(), super().get(id))
 
-    def wait(self, id: str, timeout: float | None = None) -> SagaRun:  # type: ignore[override]
+    def wait(self, id: str, timeout: float | None = None) -> SagaRun:
         """The transaction once it has finished, with either outcome, or as it stands after `timeout` seconds."""
         if timeout is None and (call := current_call.get()) and call.transaction.id == id:
             raise RequestError(409, "deadlock", "a step cannot wait for the end of its own transaction", "id")

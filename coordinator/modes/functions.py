@@ -52,7 +52,7 @@ def may_have_acted(step: Branch) -> bool:
     return progress.data is not None or progress.unanswered or progress.outcome is Outcome.DONE
 
 
-def lineage(branches: Mapping[str, Branch], name: str) -> list[Branch]:
+def lineage(branches: dict[str, Branch], name: str) -> list[Branch]:
     """The steps that this one comes after, directly or not, and then itself. `Saga` lists them in that order."""
     wanted, found = {name}, []
     for known, branch in reversed(branches.items()):

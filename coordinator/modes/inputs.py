@@ -1,7 +1,7 @@
 """A saga step's `inputs`: JMESPath over the results of earlier steps, with exact numbers."""
 
-from collections.abc import Iterator, Mapping
-from decimal import Decimal
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from tcc import exact_json
 from tcc.protocol import MAX_REQUEST_BYTES
 
 MAX_EXPRESSION_LENGTH = 1000
+DIGITS = 100  # Of sums and averages.
 
 # Nodes that evaluate only their first child against the root, and the others against what that gave.
 _CHAINS = {
@@ -38,6 +39,22 @@ class _ExactFunctions(functions.Functions):
 
     def _convert_to_jmespath_type(self, pyobject: str) -> str:
         return "number" if pyobject == "Decimal" else functions.TYPES_MAP.get(pyobject, "unknown")
+
+    @functions.signature({"types": []})
+    def _func_type(self, arg: Any) -> str:
+        return self._convert_to_jmespath_type(type(arg).__name__)
+
+    @functions.signature({"types": ["array-number"]})
+    def _func_avg(self, arg: list[int | Decimal]) -> Decimal | None:
+        return Decimal(sum(arg)) / len(arg) if arg else None
+
+    @functions.signature({"types": ["number"]})
+    def _func_ceil(self, arg: int | Decimal) -> Decimal:
+        return Decimal(arg).to_integral_value(ROUND_CEILING)  # As an int, 1e999999999 would take hours.
+
+    @functions.signature({"types": ["number"]})
+    def _func_floor(self, arg: int | Decimal) -> Decimal:
+        return Decimal(arg).to_integral_value(ROUND_FLOOR)
 
     @functions.signature({"types": []})
     def _func_to_string(self, arg: Any) -> str:
@@ -72,17 +89,25 @@ def _compile(expression: str) -> tuple[ParsedResult, frozenset[str]]:
 
 
 def _checked(node: Any) -> Any:
-    """A copy of the tree with exact literals. Refuses unknown functions, which jmespath finds only at run time."""
+    """A copy of the tree with exact literals. Refuses bad function calls, which jmespath finds only at run time."""
     if not isinstance(node, dict):
         return node
-    if node["type"] == "function_expression" and node["value"] not in _ExactFunctions.FUNCTION_TABLE:
-        raise InputError(f"JMESPath has no function {node['value']}()")
+    if node["type"] == "function_expression":
+        _check_call(node["value"], len(node["children"]))
     if node["type"] == "literal":
         try:
             return node | {"value": exact_json.loads(exact_json.dumps(node["value"]))}
         except exact_json.JSONError as error:
             raise InputError(str(error)) from None
     return node | {"children": [_checked(child) for child in node["children"]]}
+
+
+def _check_call(name: str, count: int) -> None:
+    if name not in _ExactFunctions.FUNCTION_TABLE:
+        raise InputError(f"JMESPath has no function {name}()")
+    parameters = _ExactFunctions.FUNCTION_TABLE[name]["signature"]
+    if count < len(parameters) or (count > len(parameters) and not parameters[-1].get("variadic")):
+        raise InputError(f"{name}() takes {len(parameters)} argument(s), not {count}")
 
 
 def _root_names(node: Any) -> Iterator[str]:
@@ -101,7 +126,7 @@ def steps_named(expression: str) -> frozenset[str]:
     return _compile(expression)[1]
 
 
-def body_for(plan: Plan, branches: Mapping[str, Branch]) -> msgspec.Raw:
+def body_for(plan: Plan, branches: dict[str, Branch]) -> msgspec.Raw:
     fields: dict[str, Any] = msgspec.json.decode(plan.payload, type=dict[str, msgspec.Raw])
     results: dict[str, Any] = {}
     for field, expression in plan.inputs.items():
@@ -115,7 +140,8 @@ def body_for(plan: Plan, branches: Mapping[str, Branch]) -> msgspec.Raw:
             else:
                 results[name] = exact_json.loads(progress.result) if progress.result else None
         try:
-            fields[field] = msgspec.Raw(exact_json.dumps(compiled.search(results, _OPTIONS)))
+            with localcontext(prec=DIGITS):
+                fields[field] = msgspec.Raw(exact_json.dumps(compiled.search(results, _OPTIONS)))
         except (ValueError, TypeError, ArithmeticError) as error:
             raise InputError(f"input {field!r} could not be evaluated: {str(error)[:200]}") from None
     body = exact_json.dumps(fields)

@@ -52,9 +52,12 @@ def release(connection: Connection, run: str) -> None:
     """Also wakes the next in line. The new version keeps a coordinator from parking it just then."""
     names = connection.execute(select(locks.c.name).where(locks.c.run == run)).scalars().all()
     connection.execute(delete(locks).where(locks.c.run == run))
-    if waiting := next_in_line(connection, list(names)):
-        wake = update(transactions).values(due_at=WOKEN, version=transactions.c.version + 1)
+    wake = update(transactions).values(due_at=WOKEN, version=transactions.c.version + 1)
+    woken: set[str] = set()
+    # Look again, because the one that we woke may have been leaving the line at that moment.
+    while waiting := sorted(set(next_in_line(connection, list(names))) - woken):
         connection.execute(wake.where(transactions.c.id.in_(waiting), transactions.c.owner.is_not(None)))
+        woken.update(waiting)
 
 
 def next_in_line(connection: Connection, names: list[str]) -> list[str]:
