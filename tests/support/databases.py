@@ -118,7 +118,12 @@ class MariaDBServer(DatabaseServer):
         return f"mysql+pymysql://root@127.0.0.1:{self.port}/{database}"
 
     def _options(self):
-        options = ["--no-defaults", f"--datadir={self.directory}/data", "--innodb-log-file-size=32M"]
+        options = [
+            "--no-defaults",
+            f"--datadir={self.directory}/data",
+            f"--tmpdir={self.directory}",
+            "--innodb-log-file-size=32M",
+        ]
         return options if self.durable else [*options, "--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"]
 
     def _install_command(self):
