@@ -1,21 +1,23 @@
 """Pages of transactions, newest first."""
 
-import heapq
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, and_, or_, select
 
-from coordinator.modes.record import FINISHED, State, Transaction
+from coordinator.modes.record import State, Transaction
 from coordinator.store.database import Database
 from coordinator.store.records import Opened
 from coordinator.store.tables import transactions
 
-# A filter that no index serves looks at this many rows of each state for one page. The cursor goes on from there.
-ROWS_SEARCHED = 20_000
+# A filter that no index serves looks at this many rows for one page. The cursor goes on from there.
+ROWS_SEARCHED = 25_000
+CAUSES_MERGED = 20  # With more, one sort of all the stuck is quicker.
 _columns = transactions.c
-_NEWEST_FIRST = (_columns.created_at.desc(), _columns.id.desc())
+_POSITIONS = select(_columns.created_at, _columns.id).order_by(_columns.created_at.desc(), _columns.id.desc())
+
+Condition = ColumnElement[bool]
 
 
 class Cursor(NamedTuple):
@@ -27,7 +29,7 @@ class Filter(Struct):
     state: State | None = None
     stuck: bool | None = None
     mode: str | None = None
-    participant: str | None = None
+    participant: str | None = None  # Takes part; or, with `stuck`, is what the transaction is stuck on.
     cause: str | None = None
     since: float | None = None
     until: float | None = None
@@ -41,63 +43,88 @@ class Listed(NamedTuple):
 
 def page(database: Database, wanted: Filter, cursor: Cursor | None, limit: int) -> tuple[list[Listed], Cursor | None]:
     """The next cursor is None at the end. Before the end, a page may be short or empty."""
-    found: list[list[Any]] = []
+    found: list[Cursor] = []
     searched_to: list[Cursor] = []
     with database.reading() as connection:
-        for state in [wanted.state] if wanted.state else State:
-            rows, end = _search(connection, state, wanted, cursor, limit + 1)
-            found.append(rows)
+        ranges, others = _plan(connection, wanted)
+        for condition in ranges:
+            indexed = and_(condition, *_times(wanted, cursor))
+            end = _horizon(connection, indexed, ROWS_SEARCHED // len(ranges)) if others else None
+            within = [_columns.created_at >= end.created_at] if end else []
+            query = _POSITIONS.where(indexed, *within, *others).limit(limit + 1)
+            found += map(Cursor._make, connection.execute(query))
             searched_to += [end] if end else []
-    rows = list(heapq.merge(*found, key=_position, reverse=True))
-    horizon = max(searched_to, default=None)
-    if horizon:
-        rows = [row for row in rows if _position(row) >= horizon]
-    return [_listed(row) for row in rows[:limit]], _position(rows[limit - 1]) if len(rows) > limit else horizon
+        horizon = max(searched_to, default=None)
+        found = sorted((one for one in set(found) if horizon is None or one >= horizon), reverse=True)
+        return _read(connection, [one.id for one in found[:limit]]), found[limit - 1] if len(found) > limit else horizon
 
 
-def _search(
-    connection: Connection, state: State, wanted: Filter, cursor: Cursor | None, limit: int
-) -> tuple[list[Any], Cursor | None]:
-    indexed = [_columns.state == state]
-    if cursor:
-        indexed += [_columns.created_at <= cursor.created_at]
-        indexed += [or_(_columns.created_at < cursor.created_at, _columns.id < cursor.id)]
-    if wanted.since is not None:
-        indexed.append(_columns.created_at >= wanted.since)
-    if wanted.until is not None:
-        indexed.append(_columns.created_at < wanted.until)
-    others = _unindexed(wanted)
-    end = None
-    if state in FINISHED and (wanted.stuck or wanted.cause):
-        # Only an undelivered notification leaves a finished transaction stuck, and the index of due work has those.
-        stuck = select(_columns.id).where(_columns.owner >= "", _columns.stuck).limit(ROWS_SEARCHED * 10)
-        finished = stuck.where(_columns.finished_at.is_not(None)).subquery()
-        query = select(transactions).join(finished, finished.c.id == _columns.id)
-        return list(connection.execute(query.where(*indexed, *others).order_by(*_NEWEST_FIRST).limit(limit))), None
-    if state in FINISHED and others:
-        last = select(_columns.created_at, _columns.id).where(*indexed).order_by(*_NEWEST_FIRST)
-        if row := connection.execute(last.offset(ROWS_SEARCHED).limit(1)).first():
-            end = Cursor(*row)
-            indexed.append(_columns.created_at >= end.created_at)
-    query = select(transactions).where(and_(*indexed, *others)).order_by(*_NEWEST_FIRST).limit(limit)
-    return list(connection.execute(query)), end
+def with_prefix(database: Database, prefix: str, limit: int) -> list[Listed]:
+    """In the order of their ids."""
+    query = select(_columns.id).where(_starts_with(_columns.id, prefix)).order_by(_columns.id).limit(limit)
+    with database.reading() as connection:
+        return _read(connection, list(connection.execute(query).scalars()))
 
 
-def _unindexed(wanted: Filter) -> list[ColumnElement[bool]]:
+def by_ids(database: Database, ids: list[str]) -> list[Listed]:
+    with database.reading() as connection:
+        return _read(connection, ids)
+
+
+def _plan(connection: Connection, wanted: Filter) -> tuple[list[Condition], list[Condition]]:
+    """Ranges of an index that together hold the answer, each in order of time, and what must be checked row by row."""
+    others = [_columns.mode == wanted.mode] if wanted.mode else []
+    if wanted.stuck is False:
+        others.append(_columns.cause.is_(None))
+    if wanted.participant and not wanted.stuck:
+        others.append(_columns.hosts.contains(f" {wanted.participant} ", autoescape=True))
+    if not (wanted.stuck or wanted.cause):
+        return [_columns.state == state for state in ([wanted.state] if wanted.state else State)], others
+    causes = _columns.cause == wanted.cause if wanted.cause else _columns.cause > ""
+    if wanted.stuck and wanted.participant:
+        causes &= _starts_with(_columns.cause, f"{wanted.participant} ")
+    if wanted.state:  # Written so that no planner prefers the index of states, where finished rows are the most.
+        others.append(_columns.state.not_in([state for state in State if state is not wanted.state]))
+    known = _distinct_causes(connection, causes)
+    return [causes] if len(known) > CAUSES_MERGED else [_columns.cause == cause for cause in known], others
+
+
+def _distinct_causes(connection: Connection, condition: Condition) -> list[str]:
+    """Hops along the index, up to one more than are worth merging."""
+    following = select(_columns.cause).where(condition).order_by(_columns.cause).limit(1)
+    known: list[str] = []
+    query = following
+    while len(known) <= CAUSES_MERGED and (cause := connection.execute(query).scalar()):
+        known.append(cause)
+        query = following.where(_columns.cause > cause)
+    return known
+
+
+def _times(wanted: Filter, cursor: Cursor | None) -> list[Condition]:
     conditions = []
-    if wanted.stuck is not None:
-        conditions.append(_columns.stuck == wanted.stuck)
-    if wanted.mode:
-        conditions.append(_columns.mode == wanted.mode)
-    if wanted.cause:
-        conditions.append(_columns.cause == wanted.cause)
-    if wanted.participant:
-        conditions.append(_columns.hosts.contains(f" {wanted.participant} ", autoescape=True))
+    if cursor:
+        conditions.append(_columns.created_at <= cursor.created_at)
+        conditions.append(or_(_columns.created_at < cursor.created_at, _columns.id < cursor.id))
+    if wanted.since is not None:
+        conditions.append(_columns.created_at >= wanted.since)
+    if wanted.until is not None:
+        conditions.append(_columns.created_at < wanted.until)
     return conditions
 
 
-def _position(row: Any) -> Cursor:
-    return Cursor(row.created_at, row.id)
+def _horizon(connection: Connection, indexed: Condition, rows: int) -> Cursor | None:
+    row = connection.execute(_POSITIONS.where(indexed).offset(rows).limit(1)).first()
+    return Cursor(*row) if row else None
+
+
+def _starts_with(column: ColumnElement[str], prefix: str) -> Condition:
+    """As a range, which every database serves from an index. The prefix ends in an ASCII character."""
+    return (column >= prefix) & (column < prefix[:-1] + chr(ord(prefix[-1]) + 1))
+
+
+def _read(connection: Connection, ids: list[str]) -> list[Listed]:
+    rows = {row.id: row for row in connection.execute(select(transactions).where(_columns.id.in_(ids)))}
+    return [_listed(rows[id]) for id in ids if id in rows]
 
 
 def _listed(row: Any) -> Listed:

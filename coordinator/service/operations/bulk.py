@@ -1,0 +1,162 @@
+"""One action on one batch of transactions.
+
+Each action is first tried on a copy read from the store. That is the preview, and it is made by the same rules as the
+real change. The engine then applies the action to the transaction as it is by then, and may still refuse it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from marshmallow import Schema
+from msgspec import Raw, Struct
+
+from coordinator.engine import asks, wire
+from coordinator.engine.engine import Engine
+from coordinator.modes import commands, rules_for, undo
+from coordinator.modes.events import Abort, Event, Resolve, RetryNow
+from coordinator.modes.record import ABSENT, NOTIFY, AuditEntry, Transaction
+from coordinator.modes.rules import Rules
+from coordinator.service import fields, plans, queries, submissions
+from coordinator.service.operations import repairs, schemas
+from coordinator.store import reads
+from tcc import exact_json
+from tcc.errors import RequestError
+from tcc.protocol import ACTION, TRY
+
+ASKS_AT_ONCE = 200  # Leaves the engine room for its callers.
+
+log = logging.getLogger("tcc.operations")
+
+
+class Result(Struct):
+    id: str
+    outcome: Literal["changed", "skipped", "refused", "unknown"]
+    detail: str
+    code: str | None = None
+
+
+class Batch(Struct):
+    dry_run: bool
+    results: list[Result]
+    next: str | None
+
+
+class _Step(NamedTuple):
+    """What to ask of the engine."""
+
+    id: str
+    detail: str
+    event: Event | None = None
+    create: Transaction | None = None
+
+
+class _Action(NamedTuple):
+    schema: type[Schema]
+    plan: Callable[[Engine, Rules, dict[str, Any]], _Step | str]  # Text says why there is nothing to do.
+
+
+async def act(engine: Engine, action: str, document: dict[str, Any]) -> Batch:
+    data = fields.load(ACTIONS[action].schema, document)
+    batch, steps = await engine.offload(_preview, engine, ACTIONS[action], data)
+    if not batch.dry_run:
+        for start in range(0, len(steps), ASKS_AT_ONCE):
+            await asyncio.gather(*(_take(engine, *step) for step in steps[start : start + ASKS_AT_ONCE]))
+        changed = sum(result.outcome == "changed" for result in batch.results)
+        log.info("%s: changed %d of %d transactions", action, changed, len(batch.results))
+    return batch
+
+
+def _preview(engine: Engine, action: _Action, data: dict[str, Any]) -> tuple[Batch, list[tuple[Result, _Step]]]:
+    ids, cursor = _select(engine, data)
+    batch, steps = Batch(data.get("dry_run", False), [], cursor), []
+    for id, loaded in zip(ids, reads.load(engine.database, ids), strict=True):
+        try:
+            if not isinstance(loaded, reads.Loaded):
+                raise asks.not_found(id) if loaded is None else asks.damaged(id)
+            step = action.plan(engine, rules_for(loaded.transaction), data)
+        except RequestError as error:
+            batch.results.append(Result(id, "refused", _without_id(error, id), error.code))
+            continue
+        if isinstance(step, str):
+            batch.results.append(Result(id, "skipped", step))
+        else:
+            batch.results.append(Result(id, "changed", step.detail))
+            steps.append((batch.results[-1], step))
+    return batch, steps
+
+
+def _select(engine: Engine, data: dict[str, Any]) -> tuple[list[str], str | None]:
+    if "ids" in data:
+        return list(dict.fromkeys(data["ids"])), None
+    query = data["filter"] | {"cursor": data.get("cursor"), "limit": data.get("limit", schemas.DEFAULT_BATCH)}
+    page = queries.list_page(engine.database, query)
+    return [summary["id"] for summary in page["transactions"]], page["next"]
+
+
+async def _take(engine: Engine, result: Result, step: _Step) -> None:
+    try:
+        await engine.ask(step.id, lambda _: None, event=step.event, create=step.create)
+    except RequestError as error:
+        result.outcome = "unknown" if error.status == 503 else "refused"
+        result.detail, result.code = _without_id(error, result.id), error.code
+
+
+def _without_id(error: RequestError, id: str) -> str:
+    """So that equal refusals read alike, and can be counted together."""
+    return error.detail.replace(f"there is no transaction {id!r}", "there is no such transaction").replace(
+        f"transaction {id!r}", "the transaction"
+    )
+
+
+def _rehearse(engine: Engine, rules: Rules, event: Event) -> list[AuditEntry]:
+    """What the event would add to the audit trail. An event that changes nothing adds nothing."""
+    rules.transaction.audit = []
+    commands.apply(rules, event, engine.clock.now())
+    return rules.transaction.audit
+
+
+def _retry(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+    if rules.settled:
+        return "has finished"
+    event = RetryNow(list(repairs.repairs_for(rules, data)))
+    event.input = Raw(exact_json.dumps(data["input"])) if "input" in data else ABSENT
+    if not event.repairs and (data.get("replace_url") or data.get("headers")):
+        return "has no unfinished branch that the repair applies to"
+    for repair in event.repairs:
+        for key, url in {**repair.operations, **({"url": repair.url} if repair.url else {})}.items():
+            plans.check_address(engine, url, key, takes_result=key not in ("url", NOTIFY, TRY, ACTION))
+    notes = [f"{entry.branch}: {entry.note}" for entry in _rehearse(engine, rules, event) if entry.branch]
+    return _Step(rules.transaction.id, "; ".join(notes) or "retry now", event)
+
+
+def _abort(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+    event = Abort(wire.excerpt(data["message"])) if "message" in data else Abort()
+    if not _rehearse(engine, rules, event):
+        return "was decided as an abort already"
+    return _Step(rules.transaction.id, f"abort, and {rules.backward} every started branch", event)
+
+
+def _resolve(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+    event = Resolve(data["branch"], data["note"])
+    branch = rules.transaction.branches.get(event.branch)
+    operation = branch and branch.progress.operation
+    if not _rehearse(engine, rules, event):
+        return "was resolved already"
+    return _Step(rules.transaction.id, f"{event.branch}: record its {operation} as done, and stop calling", event)
+
+
+def _undo(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+    linked = undo.undo_of(rules, submissions.new_run(), engine.clock.now())
+    if reads.versions(engine.database, [linked.id]):
+        return "has an undo already"
+    return _Step(linked.id, "compensate its steps, in a new linked transaction", create=linked)
+
+
+ACTIONS = {
+    "retry": _Action(schemas.BulkRetrySchema, _retry),
+    "abort": _Action(schemas.BulkAbortSchema, _abort),
+    "resolve": _Action(schemas.BulkResolveSchema, _resolve),
+    "undo": _Action(schemas.SelectionSchema, _undo),
+}

@@ -1,0 +1,55 @@
+"""Turns "this prefix is wrong" or "this header is wrong" into repairs of one transaction's branches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from coordinator.modes import addresses
+from coordinator.modes.events import Repair
+from coordinator.modes.record import LOCKS_BRANCH, NOTIFY_BRANCH, Branch, BranchState, Plan
+from coordinator.modes.rules import Rules
+from tcc.protocol import CONFIRM, TRY
+
+_NEVER_CALLED_AGAIN = (BranchState.CONFIRMED, BranchState.CANCELLED, BranchState.COMPENSATED, BranchState.RESOLVED)
+
+
+def repairs_for(rules: Rules, wanted: dict[str, Any]) -> Iterator[Repair]:
+    """Takes what `BulkRetrySchema` has loaded."""
+    for branch in rules.transaction.branches.values():
+        if _is_meant(branch, wanted):
+            repair = Repair(branch.name, headers=wanted.get("headers", {}))
+            if replacement := wanted.get("replace_url"):
+                _move(rules, branch.plan, repair, replacement["old"], replacement["new"])
+            if repair.url or repair.operations or repair.headers:
+                yield repair
+
+
+def replace_prefix(url: str, old: str, new: str) -> str | None:
+    """None if the URL is not under `old`. A prefix ends where a part of the URL does: `:800` is none of `:8001`."""
+    old, new = old.rstrip("/"), new.rstrip("/")
+    # So that repeating /api → /api/v2 does not lead to /api/v2/v2.
+    is_moved_already = len(new) >= len(old) and _is_under(url, new)
+    return new + url[len(old) :] if _is_under(url, old) and not is_moved_already else None
+
+
+def _is_under(url: str, prefix: str) -> bool:
+    return url.startswith(prefix) and url[len(prefix) : len(prefix) + 1] in ("", "/", "?")
+
+
+def _is_meant(branch: Branch, wanted: dict[str, Any]) -> bool:
+    if branch.name == LOCKS_BRANCH or branch.progress.state in _NEVER_CALLED_AGAIN:
+        return False
+    if wanted.get("branch", branch.name) != branch.name:
+        return False
+    return "participant" not in wanted or wanted["participant"] in map(
+        addresses.host_of, addresses.urls_of(branch.plan)
+    )
+
+
+def _move(rules: Rules, plan: Plan, repair: Repair, old: str, new: str) -> None:
+    repair.url = plan.url and replace_prefix(plan.url, old, new)
+    operations = list(plan.operations)
+    if plan.name != NOTIFY_BRANCH and not repair.url:  # The prefix may be longer than the base: .../stock/confirm.
+        operations += [rules.forward, rules.backward, *([CONFIRM] if rules.forward == TRY else ())]
+    for operation in operations:
+        if addresses.has_call(plan, operation) and (url := replace_prefix(addresses.url_of(plan, operation), old, new)):
+            repair.operations[operation] = url

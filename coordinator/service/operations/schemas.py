@@ -1,0 +1,81 @@
+"""What operators may send."""
+
+from typing import Any
+
+from marshmallow import Schema, ValidationError, fields, validate, validates_schema
+
+from coordinator.engine.guard import MAX_URL_LENGTH
+from coordinator.modes.addresses import host_of, is_http
+from coordinator.service.fields import Flag, Headers, name, text, whole
+from coordinator.service.schemas import ListQuerySchema
+
+LARGEST_BATCH = 1000
+DEFAULT_BATCH = 200
+_PARTICIPANT = validate.Regexp(
+    r"((queue|local):[!-.0-~]+|([a-z0-9_.-]+|\[[0-9a-f:.]+\]):[1-9][0-9]{0,4})\Z",
+    error="Must be host:port, a URL, or queue:NAME.",
+)
+
+
+class Participant(fields.String):
+    """Takes a participant's name or one of its addresses, and gives the name."""
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> str:
+        given = super()._deserialize(value, attr, data, **kwargs).strip()
+        try:
+            host = host_of(given) if is_http(given) or given.startswith(("queue:", "local:")) else given.lower()
+        except ValueError:
+            host = ""
+        validate.Length(max=300)(host)
+        return _PARTICIPANT(host)
+
+
+class FilterSchema(ListQuerySchema):
+    class Meta:
+        exclude = ("cursor", "limit")
+
+
+class SelectionSchema(Schema):
+    ids = fields.List(name(), validate=validate.Length(1, LARGEST_BATCH))
+    filter = fields.Nested(FilterSchema)
+    cursor = text(200)
+    limit = whole(1, LARGEST_BATCH)
+    dry_run = Flag(metadata={"description": "Say what would happen, and change nothing."})
+
+    @validates_schema
+    def _selects(self, data: dict[str, Any], **_: Any) -> None:
+        if ("ids" in data) == ("filter" in data):
+            raise ValidationError("Give either ids or a filter.", "ids")
+        if data.get("filter") == {}:
+            raise ValidationError("Must have at least one condition.", "filter")
+
+
+class ReplacementSchema(Schema):
+    old = text(MAX_URL_LENGTH, required=True)
+    new = text(MAX_URL_LENGTH, required=True)
+
+
+class BulkRetrySchema(SelectionSchema):
+    replace_url = fields.Nested(ReplacementSchema)
+    headers = Headers()
+    branch = text(128, metadata={"description": "Repair only the branch of this name."})
+    participant = Participant(metadata={"description": "Repair only branches that call this participant."})
+    input = fields.Dict()
+
+    @validates_schema
+    def _keeps_secrets_apart(self, data: dict[str, Any], **_: Any) -> None:
+        if data.get("headers") and "branch" not in data and "participant" not in data:
+            raise ValidationError("Name the branch or the participant that is to get them.", "headers")
+
+
+class BulkAbortSchema(SelectionSchema):
+    message = text(1000)
+
+
+class BulkResolveSchema(SelectionSchema):
+    branch = text(128, required=True)
+    note = text(1000, required=True)
+
+
+class ParticipantSchema(Schema):
+    participant = Participant(required=True)

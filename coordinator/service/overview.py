@@ -1,0 +1,105 @@
+"""How the whole system is doing, for operators. Every function blocks."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from coordinator.modes.record import State
+from coordinator.store import nodes, overview, statistics, tally
+from coordinator.store.database import Database
+from coordinator.store.tally import CALLED, FINISHED, OTHER, STARTED, Numbers, Tally
+from tcc.protocol import Outcome, format_time
+
+WINDOWS = {"10m": (10, 60), "1h": (60, 60), "24h": (1800, 48)}  # name: (seconds in a slice, slices)
+DEFAULT_WINDOW = "10m"
+
+
+class Cause(NamedTuple):
+    text: str
+    participant: str
+    operation: str
+    error: str
+    transactions: int
+
+
+class Activity(NamedTuple):
+    """What happened in one span of time."""
+
+    start: float
+    seconds: float  # As far as they have passed.
+    started: int
+    committed: int
+    aborted: int
+    median: float | None
+    p99: float | None
+
+
+class Health(Struct):
+    participant: str
+    stuck: int = 0
+    paused_since: str | None = None
+    calls: int = 0
+    failures: int = 0  # Calls that went unanswered.
+    p95_seconds: float | None = None
+
+
+class History:
+    """The counts of a recent window of time."""
+
+    def __init__(self, database: Database, window: str, now: float) -> None:
+        seconds, number = WINDOWS[window]
+        first = (int(now // seconds) - number + 1) * seconds
+        stored = statistics.slices(database, seconds, first)
+        starts = range(first, first + number * seconds, seconds)
+        self.tally = tally.add_up(*stored.values())
+        self.slices = [_activity(at, min(max(now - at, 1), seconds), stored.get(at, [])) for at in starts]
+        self.whole = _activity(first, now - first, self.tally)
+
+
+def causes(database: Database) -> list[Cause]:
+    """Why transactions are stuck, the commonest reason first."""
+    found = []
+    for text, number in overview.count_stuck(database).items():
+        participant, operation, error = [*text.split(" ", 2), "", ""][:3]
+        found.append(Cause(text, participant, operation, error, number))
+    return found
+
+
+def participants(database: Database, counted: Tally, stuck: Iterable[Cause]) -> list[Health]:
+    """Those that were called lately, hold up work, or are paused; the worst first."""
+    found: dict[str, Health] = {}
+    durations: dict[str, list[Numbers]] = {}
+
+    def health_of(host: str) -> Health:
+        return found.get(host) or found.setdefault(host, Health(host))
+
+    for series, numbers in counted:
+        if series.event == CALLED and series.participant != OTHER:
+            health = health_of(series.participant)
+            health.calls += tally.count(numbers)
+            health.failures += tally.count(numbers) if series.outcome == Outcome.UNKNOWN else 0
+            if len(numbers) > 2:
+                durations.setdefault(series.participant, []).append(numbers)
+    for host, some in durations.items():
+        found[host].p95_seconds = tally.quantile(tally.merge(some), 0.95)
+    for cause in stuck:
+        health_of(cause.participant).stuck += cause.transactions
+    for host, since in nodes.paused_hosts(database).items():
+        health_of(host).paused_since = format_time(since)
+    return sorted(found.values(), key=lambda one: (not one.paused_since, -one.stuck, -one.failures, one.participant))
+
+
+def recent_participants(database: Database, now: float) -> list[Health]:
+    return participants(database, History(database, DEFAULT_WINDOW, now).tally, causes(database))
+
+
+def _activity(start: float, seconds: float, counted: Tally) -> Activity:
+    def merged(event: str, outcome: str = "") -> Numbers:
+        return tally.merge(numbers for series, numbers in counted if (series.event, series.outcome) == (event, outcome))
+
+    committed, aborted = merged(FINISHED, State.COMMITTED), merged(FINISHED, State.ABORTED)
+    finished = tally.merge([committed, aborted])
+    started, *ends = (tally.count(numbers) for numbers in (merged(STARTED), committed, aborted))
+    median, p99 = tally.quantile(finished, 0.5), tally.quantile(finished, 0.99)
+    return Activity(start, seconds, started, ends[0], ends[1], median, p99)
