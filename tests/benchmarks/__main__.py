@@ -19,6 +19,7 @@ from tests.benchmarks import chart, report
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.groups import GROUPS
 from tests.benchmarks.options import loopback_origin, output_file
+from tests.support.databases import DATABASES
 
 _MISSING_PROGRAM = (pytest.skip.Exception, pytest.fail.Exception)
 
@@ -33,6 +34,13 @@ _MISSING_PROGRAM = (pytest.skip.Exception, pytest.fail.Exception)
     default=1_000_000,
     show_default=True,
     help="Transactions in a large store. A tenth as many make a backlog.",
+)
+@click.option(
+    "--store",
+    type=click.Choice(DATABASES),
+    default="sqlite",
+    show_default=True,
+    help="The database of the groups large and recovery.",
 )
 @click.option("--dtm", type=loopback_origin, metavar="URL", help="A DTM that is running on this machine.")
 @click.option("--json", "json_file", type=output_file, metavar="FILE", help="Write every sample here.")

@@ -36,6 +36,9 @@ class Bench(ExitStack):
     def mariadb(self):
         return self._mariadb.new_database()
 
+    def chosen_database(self):
+        return getattr(self, self.options.store)()
+
     def databases(self):
         return {"SQLite": self.sqlite(), "PostgreSQL": self.postgresql(), "MariaDB": self.mariadb()}
 

@@ -13,6 +13,7 @@ ECHO_MODULE = Path("/usr/lib/nginx/modules/ngx_http_echo_module.so")
 
 AT_ONCE = """return 200 '{"held":1}';"""
 REFUSING = """location ~ /try$ { return 409 '{"code":"sold_out","message":"sold out"}'; } location / { return 200; }"""
+NOT_FOUND = "add_header Retry-After 600 always; return 404;"  # So that retries do not disturb what is timed.
 AFTER_100_MS = """location / { echo_read_request_body; echo_sleep 0.1; echo -n '{"held":1}'; }"""
 
 _CONFIGURATION = """

@@ -12,6 +12,7 @@ from coordinator.modes.record import UNFINISHED
 from coordinator.store.tables import transactions
 from tests.benchmarks.callers import Callers
 from tests.benchmarks.contenders import Contender, Witness
+from tests.benchmarks.fill import fill
 from tests.benchmarks.load import wrk
 from tests.support.processes import ROOT, CoordinatorProcess, Gunicorn, Process, free_port, wait_until
 
@@ -25,7 +26,7 @@ class Store:
 
     def __init__(self, url):
         self.url = url
-        self._engine = sa.create_engine(url, poolclass=sa.NullPool)
+        self._engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
 
     def count(self, *states):
         return self.scalar(sa.select(sa.func.count()).where(transactions.c.state.in_(states)))
@@ -36,6 +37,12 @@ class Store:
     def scalar(self, query):
         with self._engine.connect() as connection:
             return connection.scalar(query)
+
+    def fill(self, count, kind, participants):
+        fill(self.url, count, kind, participants.urls)
+        if self._engine.dialect.name == "postgresql":  # Or autovacuum would do it in the middle of a round.
+            with self._engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM ANALYZE")
 
     def witness(self, state="committed"):
         def read():
@@ -58,6 +65,10 @@ class Server:
     def under_wrk(self, name, workload, participants, callers=CALLERS, random_ids=False):
         drive = partial(wrk, self.url, workload, callers, random_ids=random_ids)
         return Contender(name, drive, self.witnesses(workload, participants))
+
+    def under_callers(self, name, callers, function, witnessed_as, participants):
+        """Load from Python, which has to leave the same traces as the workload `witnessed_as`."""
+        return Contender(name, partial(callers.drive, function, CALLERS), self.witnesses(witnessed_as, participants))
 
     def peak_megabytes(self):
         """The most resident memory that any one of its processes has had."""

@@ -6,4 +6,20 @@ median of the ratios within each round. A turn runs from the first request to th
 reply was right, the store gained exactly that many rightly ended transactions, and the participants got their calls.
 """
 
-GROUPS = ("core",)
+GROUPS = (
+    "core",
+    "databases",
+    "load",
+    "interfaces",
+    "shapes",
+    "sizes",
+    "sagas",
+    "machines",
+    "dtm",
+    "events",
+    "barrier",
+    "telemetry",
+    "large",
+    "recovery",
+    "startup",
+)

@@ -1,0 +1,93 @@
+"""What the barrier adds to a participant's own work, on each database.
+
+One caller holds an item and then sells it: two local transactions of one `UPDATE` each, through a SQLAlchemy session.
+They run bare, and as a try and a confirm through `Participant.handle`, with no HTTP. SQLite is in WAL mode, where
+commits are cheapest and the barrier's share is largest.
+"""
+
+import json
+import random
+import time
+from functools import partial
+
+import sqlalchemy as sa
+from sqlalchemy.orm import sessionmaker
+
+from tcc import Participant
+from tcc.protocol import call_headers, format_time, new_id
+from tests.benchmarks import systems
+from tests.benchmarks.contenders import Contender, Witness
+from tests.benchmarks.figures import WrongResult
+from tests.benchmarks.workloads import encode, payload
+
+ITEMS = 1000
+
+_items = sa.Table(
+    "items",
+    sa.MetaData(),
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    *(sa.Column(name, sa.Integer, nullable=False, default=0) for name in ("held", "sold")),
+)
+_item = sa.update(_items).where(_items.c.id == sa.bindparam("item"))
+_STATEMENTS = {
+    "try": _item.values(held=_items.c.held + 1),
+    "confirm": _item.values(held=_items.c.held - 1, sold=_items.c.sold + 1),
+}
+
+
+def run(bench):
+    databases = bench.databases()
+    service = systems.python_callers(bench, services, databases)
+    for name, url in databases.items():
+        sold = sa.select(sa.func.sum(_items.c.sold))
+        witness = Witness("items were sold", partial(systems.Store(url).scalar, sold))
+        guarded, bare = times = bench.latencies(
+            *(Contender(label, partial(service.drive, label, 1), [witness]) for label in _labels(name))
+        )
+        yield from (*times, guarded.over(bare, at_most=2))
+
+
+def services(databases):
+    return {
+        label: function
+        for name, url in databases.items()
+        for label, function in zip(_labels(name), _service(url), strict=True)
+    }
+
+
+def _labels(database):
+    return f"Guarded on {database}", f"Bare on {database}"
+
+
+def _service(url):
+    engine = sa.create_engine(url)
+    with engine.begin() as connection:
+        if engine.dialect.name == "sqlite":
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        _items.create(connection)
+        connection.execute(sa.insert(_items), [{"id": number} for number in range(ITEMS)])
+    sessions = sessionmaker(engine)
+    stock = Participant("stock", sessions)
+    stock.try_(lambda session, branch: _work(session, "try", branch.payload))
+    stock.confirm(lambda session, branch: _work(session, "confirm", branch.payload))
+    stock.create_tables()
+    bodies = [encode(payload() | {"item": number}) for number in range(ITEMS)]
+
+    def guarded():
+        id, body, started = new_id(), random.choice(bodies), format_time(time.time())
+        for operation in _STATEMENTS:
+            status, _, reply = stock.handle(operation, call_headers(id, id, "stock", operation, started), body)
+            if status != 200:
+                raise WrongResult(f"{operation} answered {status} {reply}")
+
+    def bare():
+        body = random.choice(bodies)
+        for operation in _STATEMENTS:
+            with sessions.begin() as session:
+                _work(session, operation, json.loads(body))
+
+    return guarded, bare
+
+
+def _work(session, operation, order):
+    return {"changed": session.execute(_STATEMENTS[operation], {"item": order["item"]}).rowcount}
