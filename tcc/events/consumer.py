@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 from tcc.events.brokers import Broker, BrokerUnavailable, Delivery, Queue, Subscription
 from tcc.events.event import KEY_HEADER
@@ -29,18 +29,21 @@ class Consumer(Worker):
         self._handle = handle
         self._thread_count = threads
         self._subscription: Subscription | None = None
-        self._lines: dict[Hashable, _Line] = {}
         self._lines_lock = threading.Lock()
 
     def _open(self) -> Iterable[Step]:
-        self._pool = ThreadPoolExecutor(self._thread_count, self.label)
+        self._lines: dict[Hashable, _Line] = {}
+        self._new_lines: SimpleQueue[tuple[Hashable, _Line] | None] = SimpleQueue()
         # So that the queue exists when `start()` returns. If the broker is away, the first step says so.
         with contextlib.suppress(BrokerUnavailable):
             self._subscription = self._broker.subscribe(self._queue)
-        return [self._receive]
+        return [self._receive, *[self._work_off_line] * self._thread_count]
+
+    def _wake(self) -> None:
+        for _ in range(self._thread_count):
+            self._new_lines.put(None)
 
     def _close(self) -> None:
-        self._pool.shutdown()
         self._unsubscribe()
         self._broker.close()
 
@@ -57,7 +60,7 @@ class Consumer(Worker):
                 line = self._lines.setdefault(key, deque())
                 line.append((subscription, delivery))
                 if len(line) == 1:
-                    self._pool.submit(self._work_off, key, line)
+                    self._new_lines.put((key, line))
         return 0
 
     def _unsubscribe(self) -> None:
@@ -66,19 +69,22 @@ class Consumer(Worker):
             with contextlib.suppress(BrokerUnavailable):
                 subscription.close()
 
-    def _work_off(self, key: Hashable, line: _Line) -> None:
+    def _work_off_line(self) -> float:
+        if (taken := self._new_lines.get()) is None:
+            return 0
+        key, line = taken
         while True:
             self._settle(*line[0])
             with self._lines_lock:
                 line.popleft()
                 if not line:
-                    del self._lines[key]
-                    return
+                    self._lines.pop(key, None)
+                    return 0
 
     def _settle(self, subscription: Subscription, delivery: Delivery) -> None:
         failures = 0
         # What an ended subscription held comes again, in order, through the next one.
-        while subscription is self._subscription and not self._stopping.is_set() and threading.main_thread().is_alive():
+        while subscription is self._subscription and not self._stopping.is_set():
             try:
                 self._handle(delivery)
                 subscription.acknowledge(delivery)

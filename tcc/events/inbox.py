@@ -63,7 +63,7 @@ class Inbox:
         self._record = mine & (inbox.c.id == sa.bindparam("message"))
         self._find_record = sa.select(inbox.c.id).where(self._record)
         self._first_of_key = (
-            sa.select(*backlog.c["position", "attempts", "due_at", "ordering_key"])
+            sa.select(*backlog.c["position", "id", "attempts", "due_at", "ordering_key"])
             .where(backlog.c.subscriber == subscriber, backlog.c.ordering_key == sa.bindparam("key"))
             .order_by(backlog.c.position)
             .limit(1)
@@ -152,7 +152,7 @@ class Inbox:
         if row.attempts >= self._retry.attempts:
             cause = "the process ended while it was handling the message"
             if self._update(unchanged.values(due_at=None, last_error=error_bytes(cause))):
-                self._report_parked(f"number {row.position}", cause)
+                self._report_parked(row.id, cause)
             return False
         attempts = row.attempts + 1
         if not self._update(unchanged.values(attempts=attempts, due_at=self._retry.next_time(attempts))):

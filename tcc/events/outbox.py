@@ -6,7 +6,7 @@ from typing import Any, get_args
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import Connection, Insert
+from sqlalchemy import Connection, Insert, bindparam, func
 from sqlalchemy.dialects import mysql, postgresql
 from sqlalchemy.orm import Session, scoped_session
 
@@ -31,6 +31,8 @@ AnySession = Session | scoped_session[Any] | Connection
 
 _INHERITED_HEADERS = (SAGA_HEADER, STARTED_HEADER, "traceparent")
 _INSERT = tables.outbox.insert().inline()
+# aiomysql cannot send bytes.
+_INSERT_HEX = _INSERT.values(headers=func.unhex(bindparam("headers_hex")), body=func.unhex(bindparam("body_hex")))
 
 
 def publish(
@@ -53,7 +55,7 @@ def publish(
     headers = _lineage(saga)
     if key is not None:
         headers[KEY_HEADER] = _key_text(key)
-    return _add(session, tables.BROKER, new_id(), topic, headers, body)
+    return add_row(session, tables.BROKER, new_id(), topic, headers, body)
 
 
 def end_saga(session: AnySession, outcome: SagaOutcome, *, saga: str | None = None) -> None:
@@ -63,12 +65,12 @@ def end_saga(session: AnySession, outcome: SagaOutcome, *, saga: str | None = No
     headers = _lineage(saga)
     if SAGA_HEADER not in headers:
         raise ValueError("no saga's event is being handled: name the saga with saga=")
-    _add(session, tables.BROKER, new_id(), "tcc.saga.end", {**headers, END_HEADER: outcome}, b"")
+    add_row(session, tables.BROKER, new_id(), "tcc.saga.end", {**headers, END_HEADER: outcome}, b"")
 
 
 def enqueue_submission(session: AnySession, transaction_id: str, body: bytes) -> None:
     """Add a request that starts a transaction. The relay posts `body` to the coordinator as it is."""
-    _add(session, tables.COORDINATOR, check_name("a transaction id", transaction_id), "tcc.submit", {}, body)
+    add_row(session, tables.COORDINATOR, check_name("a transaction id", transaction_id), "tcc.submit", {}, body)
 
 
 def _lineage(saga: str | None) -> dict[str, str]:
@@ -91,14 +93,20 @@ def _key_text(key: object) -> str:
     return text
 
 
-def _add(session: AnySession, destination: str, id: str, topic: str, headers: dict[str, str], body: bytes) -> str:
+def add_row(session: AnySession, destination: str, id: str, topic: str, headers: dict[str, str], body: bytes) -> str:
+    """Add a row that the courier of `destination` will carry."""
     connection = _connection(session)
     now = time.time()
     key = tables.storable(headers[KEY_HEADER]) if KEY_HEADER in headers else None
     if key is not None and connection.dialect.name != "sqlite":  # SQLite has one writer at a time anyway.
         connection.execute(_lock_key(connection.dialect.name), {"ordering_key": key, "used_at": now})
-    row = {"destination": destination, "id": id, "topic": topic, "ordering_key": key, "body": body, "created_at": now}
-    connection.execute(_INSERT, {**row, "headers": msgspec.json.encode(headers), "due_at": tables.READY, "attempts": 0})
+    row = {"destination": destination, "id": id, "topic": topic, "ordering_key": key, "created_at": now}
+    row |= {"due_at": tables.READY, "attempts": 0}
+    encoded = msgspec.json.encode(headers)
+    if connection.dialect.name in sql.MYSQL_DIALECTS:
+        connection.execute(_INSERT_HEX, {**row, "headers_hex": encoded.hex(), "body_hex": body.hex()})
+    else:
+        connection.execute(_INSERT, {**row, "headers": encoded, "body": body})
     return id
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from tcc import protocol
 from tcc.events.brokers import UNROUTABLE, BrokerUnavailable, Delivery, Message, Queue, open_broker
-from tcc.events.calls import METHOD_HEADER, check_queue_name
+from tcc.events.calls import METHOD_HEADER, check_queue_name, reply_message
 from tcc.events.consumer import Consumer
 from tcc.events.workers import Step, log
 from tcc.participant import Participant
@@ -57,9 +57,7 @@ class QueueServer(Consumer):
         if not call.reply_to:
             log.error("%s: message %r has no reply_to, so its answer %d goes nowhere", self.label, call.id, status)
             return
-        headers = {**headers, protocol.STATUS_HEADER: str(status)}
-        reply = Message(protocol.new_id(), call.reply_to, body, headers, True, correlation_id=call.correlation_id)
-        [reason] = self._broker.publish([reply])
+        [reason] = self._broker.publish([reply_message(call.reply_to, call.correlation_id, status, headers, body)])
         if reason == UNROUTABLE:  # The coordinator calls again, and the barrier replays the answer.
             log.error("%s: the reply queue %r does not exist", self.label, call.reply_to)
         elif reason:

@@ -41,7 +41,7 @@ class Relay(Worker):
         self._broker = open_broker(broker)
         self._couriers = [
             Courier(engine, BROKER, partial(send_events, self._broker), POLL_SECONDS),
-            submission_courier(engine, _submitter(coordinator)),
+            Courier(engine, COORDINATOR, partial(send_submissions, _submitter(coordinator)), _SUBMISSION_POLL_SECONDS),
         ]
 
     def _open(self) -> Iterable[Step]:
@@ -65,10 +65,6 @@ class Relay(Worker):
                     by_key = outbox_keys.c.ordering_key == sa.bindparam("key")
                     connection.execute(outbox_keys.delete().where(by_key), locked)
         return POLL_SECONDS if len(keys) == _PURGE_ROWS else _PURGE_SECONDS
-
-
-def submission_courier(engine: sa.Engine, submit: Callable[[bytes], object]) -> Courier:
-    return Courier(engine, COORDINATOR, partial(send_submissions, submit), _SUBMISSION_POLL_SECONDS)
 
 
 def _submitter(coordinator: "Client | str | None") -> Callable[[bytes], object]:

@@ -19,7 +19,7 @@ from tcc.events.event import Event, handling
 from tcc.events.inbox import PURGE_ROWS, Inbox, Retry
 from tcc.events.steps import SagaStep, invoke
 from tcc.events.topics import check_name, check_pattern, matches
-from tcc.events.workers import Step
+from tcc.events.workers import STOP_SECONDS, Step
 from tcc.participant.core import RETENTION, AnySchema, Participant
 from tcc.participant.handler import Handler
 
@@ -137,7 +137,8 @@ class Subscriber(Consumer):
         return [*super()._open(), self._work_off_backlog, self._purge]
 
     def _close(self) -> None:
-        self._retry_pool.shutdown(cancel_futures=True)
+        self._retry_pool.shutdown(wait=False, cancel_futures=True)
+        wait([work for work in self._retrying.values() if not work.cancelled()], timeout=STOP_SECONDS)
         super()._close()
 
     def _work_off_backlog(self) -> float:

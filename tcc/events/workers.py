@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Self
 
@@ -15,7 +16,7 @@ log = logging.getLogger("tcc.events")
 # A step does a bounded piece of work and returns how many seconds to wait before the next.
 Step = Callable[[], float]
 
-_STOP_SECONDS = 10
+STOP_SECONDS = 10
 
 
 class Worker:
@@ -42,9 +43,11 @@ class Worker:
         """Finish the work in hand and leave the rest for the next start."""
         threads, self._threads = self._threads, []
         self._stopping.set()
-        for thread in threads:
-            thread.join(_STOP_SECONDS)
         if threads:
+            self._wake()
+            deadline = time.monotonic() + STOP_SECONDS
+            for thread in threads:
+                thread.join(deadline - time.monotonic())
             self._close()
 
     def __enter__(self) -> Self:
@@ -56,6 +59,9 @@ class Worker:
     def _open(self) -> Iterable[Step]:
         """The steps to repeat, each in a thread of its own."""
         raise NotImplementedError
+
+    def _wake(self) -> None:
+        """End the steps that wait for work."""
 
     def _close(self) -> None:
         raise NotImplementedError

@@ -83,7 +83,7 @@ class Tap:
 
     def __init__(self, broker, queue):
         self._subscription = broker.subscribe(queue)
-        self.messages = []
+        self.name, self.messages = queue.name, []
 
     def __enter__(self):
         return self

@@ -5,13 +5,13 @@ import asyncio
 from coordinator.engine.batching import Batcher, Threads
 from coordinator.engine.transports import CallFailed, Request
 from tcc import protocol
-from tcc.events.brokers import UNROUTABLE, BrokerUnavailable, Message, Queue, open_broker
+from tcc.events.brokers import UNROUTABLE, Broker, BrokerUnavailable, Message, Queue
 from tcc.events.calls import METHOD_HEADER, REPLY_QUEUE, Correlation, parse_address
 
 
 class QueueTransport:
-    def __init__(self, broker_url: str, secret: str | None) -> None:
-        self._broker = open_broker(broker_url)
+    def __init__(self, broker: Broker, secret: str | None) -> None:
+        self._broker = broker
         self._secret = secret
         self._thread = Threads(1, "tcc-queue")
         self._batcher = Batcher(self._publish, self._thread)
@@ -41,7 +41,7 @@ class QueueTransport:
             raise CallFailed(f"broker error: {failure}")
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._broker.close)
+        self._broker.close()  # Brief. No thread could be started for it while the interpreter exits.
         self._thread.close()
 
     def _word(self, request: Request) -> Message:

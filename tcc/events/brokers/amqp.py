@@ -20,6 +20,7 @@ EXCHANGE = "tcc.events"
 _CONNECT_SECONDS = 10
 _OPERATION_SECONDS = 30  # A broker that is short of memory or disk stops reading, and says nothing more.
 _CLOSE_SECONDS = 2
+_MAX_HEADER_CHARACTERS = 100_000  # Headers travel in one frame, of 128 KiB.
 _HEARTBEAT_SECONDS = "10"  # Also how soon a lost consumer's queue goes to another, give or take a factor of two.
 
 T = TypeVar("T")
@@ -184,8 +185,11 @@ async def _declare(connection: AbstractConnection, queue: Queue) -> AbstractQueu
 
 
 async def _send(exchange: AbstractExchange, message: Message) -> str | None:
-    if "CC" in message.headers or "BCC" in message.headers:  # RabbitMQ would close the channel that others share.
+    # Over either of these RabbitMQ would close the channel that other messages share.
+    if "CC" in message.headers or "BCC" in message.headers:
         return "the headers CC and BCC are reserved by the broker"
+    if sum(len(name) + len(value) for name, value in message.headers.items()) > _MAX_HEADER_CHARACTERS:
+        return f"the headers have more than {_MAX_HEADER_CHARACTERS} characters"
     outgoing = aio_pika.Message(
         message.body,
         headers=dict(message.headers),

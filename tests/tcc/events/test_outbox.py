@@ -1,8 +1,10 @@
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from tcc import events
@@ -12,6 +14,7 @@ from tcc.events.courier import Courier
 from tcc.events.destinations import send_events
 from tests.support.events import record
 from tests.support.processes import wait_until
+from tests.support.recorder import Answer
 
 
 def test_an_event_commits_and_rolls_back_with_its_transaction(service):
@@ -145,3 +148,34 @@ def test_the_tables_can_be_part_of_the_services_own_metadata(tmp_path):
     assert {"tcc_outbox", "tcc_inbox", "tcc_barrier"} <= set(sa.inspect(engine).get_table_names())
     with engine.connect() as connection:
         assert "AUTOINCREMENT" in connection.scalar(sa.text("SELECT sql FROM sqlite_master WHERE name = 'tcc_outbox'"))
+
+
+def test_an_async_session_publishes_through_run_sync(service):
+    driver = {"sqlite": "aiosqlite", "postgresql": "psycopg", "mysql": "aiomysql"}[service.engine.dialect.name]
+
+    async def publish():
+        engine = create_async_engine(service.engine.url.set(drivername=f"{service.engine.dialect.name}+{driver}"))
+        async with AsyncSession(engine) as session, session.begin():
+            with pytest.raises(TypeError, match="run_sync"):
+                outbox.publish(session, "t")
+            await session.run_sync(outbox.publish, "t", "Zoë 🙂", key=7)
+        await engine.dispose()
+
+    tap = service.tap("t")
+    asyncio.run(publish())
+    service.relay()
+    assert tap.payloads(1) == ["Zoë 🙂"]
+
+
+def test_a_submission_is_kept_until_a_coordinator_has_it_and_holds_up_no_event(sqlite_service, recorder):
+    service, path = sqlite_service, "/v1/transactions"
+    aborted = Answer(409, {"id": "t1", "mode": "tcc", "state": "aborted"})
+    recorder.script(path, Answer(503), Answer(200, {"login": "please"}), Answer(302), aborted)
+    with service.engine.begin() as connection:
+        outbox.enqueue_submission(connection, "t1", b'{"id":"t1","n":1.10}')
+    tap = service.tap("t")
+    service.publish("t", "event")
+    service.relay(recorder.url)
+    assert tap.payloads(1) == ["event"]
+    wait_until(lambda: service.count(tables.outbox) == 0)
+    assert [call.body for call in recorder.calls(path)] == [b'{"id":"t1","n":1.10}'] * 4

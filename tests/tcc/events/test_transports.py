@@ -168,6 +168,14 @@ def test_a_full_queue_made_by_an_operator_rejects_without_loss(rabbitmq_server, 
         assert service.tap().payloads(5) == [0, 1, 2, 3, 4]
 
 
+def test_headers_that_rabbitmq_cannot_take_fail_alone(rabbitmq_server, tmp_path):
+    with Service(f"sqlite:///{tmp_path}/service.db", rabbitmq_server.new_url()) as service:
+        service.broker.declare(Queue("tap", ("t",)))
+        headers = [{"CC": "x"}, {"A": "x" * 200_000}, {"A": "x" * 99_999}]
+        reasons = service.broker.publish([Message(f"m{n}", "t", b"", each) for n, each in enumerate(headers)])
+    assert "reserved" in reasons[0] and "100000 characters" in reasons[1] and reasons[2] is None
+
+
 def test_errors_never_repeat_the_password(rabbitmq_server, caplog):
     wrong_password = rabbitmq_server.new_url().replace("open-sesame", "hunter2")
     for url in (wrong_password, f"amqp://tester:hunter2@127.0.0.1:{free_port()}/"):

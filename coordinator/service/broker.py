@@ -1,0 +1,98 @@
+"""Everything the coordinator does with a message broker: queue calls and their replies, triggers, and saga reports."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+
+from coordinator.engine import wire
+from coordinator.engine.engine import Engine
+from coordinator.engine.observers import log
+from coordinator.engine.transports import Response
+from coordinator.engine.transports.queue import QueueTransport
+from coordinator.modes.events import Replied
+from coordinator.modes.record import Plan
+from coordinator.modes.rules import Rules
+from coordinator.service import choreography
+from coordinator.service.triggers import Triggers, read_triggers
+from coordinator.settings import Settings
+from tcc import protocol
+from tcc.errors import RequestError
+from tcc.events.brokers import Delivery, Queue, open_broker
+from tcc.events.calls import REPLY_QUEUE, Correlation
+from tcc.events.consumer import Consumer
+from tcc.events.event import SAGA_QUEUE
+from tcc.events.workers import Worker
+
+REPLY_THREADS = 32  # Each waits for a commit, which the others share.
+PURGE_SECONDS = 30.0
+
+
+class BrokerLink:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._triggers = read_triggers(settings.triggers)
+        self._workers: list[Worker] = []
+
+    @cached_property
+    def transport(self) -> QueueTransport:
+        return QueueTransport(open_broker(self._settings.broker), self._settings.secret)
+
+    async def start(self, engine: Engine) -> list[tuple[str, float, Callable[[], Awaitable[None]]]]:
+        url = self._settings.broker
+        jobs: list[tuple[str, float, Callable[[], Awaitable[None]]]] = []
+        if url:
+            take = partial(_take_reply, engine)
+            self._workers.append(Consumer("the reply queue", open_broker(url), Queue(REPLY_QUEUE), take, REPLY_THREADS))
+        if timeout := self._settings.saga_timeout:
+            take = partial(choreography.take_report, engine, timeout)
+            self._workers.append(Consumer("the saga listener", open_broker(url), Queue(SAGA_QUEUE), take, 2))
+            jobs.append(("purge sagas", PURGE_SECONDS, partial(engine.offload, choreography.purge, engine)))
+        if self._triggers:
+            self._workers.append(Triggers(engine, self._triggers))
+        await asyncio.gather(*(asyncio.to_thread(worker.start) for worker in self._workers))
+        return jobs
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(asyncio.to_thread(worker.stop) for worker in self._workers))
+
+
+def _take_reply(engine: Engine, delivery: Delivery) -> None:
+    """Returns once the reply's effect is durable. One that cannot be used is dropped: its call is simply repeated."""
+    message = delivery.message
+    headers = {name.lower(): value for name, value in message.headers.items()}
+    call = Correlation.parse(message.correlation_id)
+    status = headers.get(protocol.STATUS_HEADER.lower(), "")
+    if call is None or not (len(status) == 3 and status.isascii() and status.isdigit()):
+        fault = "a correlation_id that names a call" if call is None else f"a status code in {protocol.STATUS_HEADER}"
+        log.warning("dropped the queue reply %r, which lacks %s", message.correlation_id, fault)
+        return
+    body = message.body[: protocol.MAX_REPLY_BYTES + 1]
+    response = Response(int(status), body, headers.get("retry-after"), headers.get(protocol.CHILDREN_HEADER.lower()))
+    try:
+        asyncio.run_coroutine_threadsafe(_apply_reply(engine, call, response), engine.loop).result()
+    except RequestError as error:
+        if error.code not in ("not_found", "damaged"):
+            raise
+
+
+async def _apply_reply(engine: Engine, call: Correlation, response: Response) -> None:
+    id, find = call.transaction_id, partial(_find_call, call.idempotency_key)
+    found = await engine.ask(id, find)
+    if found is None and id in engine.actors:  # Another coordinator may have made the call since this one last read.
+        engine.actors[id].reload()
+        found = await engine.ask(id, find)
+    if found is not None:
+        plan, operation = found
+        reply = wire.read_response(plan, operation, response, engine.clock.now())
+        await engine.ask(id, lambda _: None, event=Replied(plan.name, operation, call.attempt, reply))
+
+
+def _find_call(key: str, rules: Rules) -> tuple[Plan, str] | None:
+    """The operation under way that has this key. A late, repeated or earlier run's reply has none."""
+    transaction = rules.transaction
+    _, run = transaction.undo_of or (transaction.id, transaction.run)
+    for branch in rules.calls.under_way():
+        operation, is_sent = branch.progress.operation or "", branch.progress.started_at is not None
+        if is_sent and protocol.idempotency_key(run, branch.name, operation) == key:
+            return branch.plan, operation
+    return None

@@ -1,0 +1,68 @@
+"""Events that start a published machine, once per message id.
+
+The coordinator is a subscriber like any other, with an inbox and an outbox in its own database. So a message that is
+no JSON, or names a machine that is not published yet, is kept where `tcc events` finds it.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from coordinator.engine.engine import Engine
+from coordinator.service import transactions
+from coordinator.settings import SettingsError
+from tcc import exact_json
+from tcc.errors import RequestError, TCCError
+from tcc.events import Event, Subscriber, create_tables, outbox
+from tcc.events.courier import Courier
+from tcc.events.destinations import send_submissions
+from tcc.events.tables import storable
+from tcc.events.topics import check_name, check_pattern
+from tcc.events.workers import Step
+from tcc.protocol import is_name
+
+NAME = "tcc.coordinator"
+POLL_SECONDS = 0.04
+
+
+def read_triggers(items: Iterable[str]) -> list[tuple[str, str]]:
+    """(topic pattern, machine) for each `TOPIC=MACHINE`."""
+    triggers = []
+    for item in items:
+        topic, _, machine = item.partition("=")
+        try:
+            triggers.append((check_pattern(topic.strip()), check_name("a machine's name", machine.strip())))
+        except ValueError as error:
+            raise SettingsError(f"triggers: {item!r} is not TOPIC=MACHINE: {error}") from None
+    return triggers
+
+
+class Triggers(Subscriber):
+    def __init__(self, engine: Engine, triggers: list[tuple[str, str]]) -> None:
+        super().__init__(NAME, engine.database.engine, broker=engine.settings.broker, threads=2)
+        self._engine = engine
+        for machine in dict.fromkeys(machine for _, machine in triggers):
+            self.on(*(topic for topic, name in triggers if name == machine))(partial(_enqueue, machine))
+
+    def _open(self) -> Iterable[Step]:
+        store = self._engine.database.engine
+        create_tables(store)
+        courier = Courier(store, NAME, partial(send_submissions, self._submit), POLL_SECONDS)
+        return [*super()._open(), courier.step]
+
+    def _submit(self, body: bytes) -> None:
+        try:
+            asyncio.run_coroutine_threadsafe(transactions.submit(self._engine, body), self._engine.loop).result()
+        except RequestError as error:
+            if error.status >= 500:  # No verdict on this request.
+                raise TCCError(error.detail) from None
+            raise
+
+
+def _enqueue(machine: str, session: Any, event: Event) -> None:
+    id = f"{machine}:{event.id}"
+    id = id if is_name(id) else f"{machine[:63]}:{hashlib.sha256(id.encode()).hexdigest()}"
+    request = {"id": id, "mode": "machine", "machine": machine, "input": event.payload, "wait": 0}
+    outbox.add_row(session, NAME, id, storable(event.topic), {}, exact_json.dumps(request))
