@@ -40,4 +40,5 @@ def count_stuck(database: Database) -> dict[str, int]:
     """By cause, the commonest first."""
     query = select(_columns.cause, func.count()).where(_columns.cause > "").group_by(_columns.cause)
     with database.reading() as connection:
-        return dict(sorted(connection.execute(query).tuples(), key=lambda row: (-row[1], row[0])))
+        rows = connection.execute(query).all()
+    return dict(sorted(rows, key=lambda row: (-row[1], row[0])))

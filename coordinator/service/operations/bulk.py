@@ -52,9 +52,16 @@ class _Step(NamedTuple):
     create: Transaction | None = None
 
 
+class _Needless(NamedTuple):
+    """Why there is nothing to do."""
+
+    code: str
+    detail: str
+
+
 class _Action(NamedTuple):
     schema: type[Schema]
-    plan: Callable[[Engine, Rules, dict[str, Any]], _Step | str]  # Text says why there is nothing to do.
+    plan: Callable[[Engine, Rules, dict[str, Any]], _Step | _Needless]
 
 
 async def act(engine: Engine, action: str, document: dict[str, Any]) -> Batch:
@@ -79,8 +86,8 @@ def _preview(engine: Engine, action: _Action, data: dict[str, Any]) -> tuple[Bat
         except RequestError as error:
             batch.results.append(Result(id, "refused", _without_id(error, id), error.code))
             continue
-        if isinstance(step, str):
-            batch.results.append(Result(id, "skipped", step))
+        if isinstance(step, _Needless):
+            batch.results.append(Result(id, "skipped", step.detail, step.code))
         else:
             batch.results.append(Result(id, "changed", step.detail))
             steps.append((batch.results[-1], step))
@@ -117,13 +124,13 @@ def _rehearse(engine: Engine, rules: Rules, event: Event) -> list[AuditEntry]:
     return rules.transaction.audit
 
 
-def _retry(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+def _retry(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | _Needless:
     if rules.settled:
-        return "has finished"
+        return _Needless("finished", "it has finished")
     event = RetryNow(list(repairs.repairs_for(rules, data)))
     event.input = Raw(exact_json.dumps(data["input"])) if "input" in data else ABSENT
     if not event.repairs and (data.get("replace_url") or data.get("headers")):
-        return "has no unfinished branch that the repair applies to"
+        return _Needless("no_match", "it has no unfinished branch that the repair applies to")
     for repair in event.repairs:
         for key, url in {**repair.operations, **({"url": repair.url} if repair.url else {})}.items():
             plans.check_address(engine, url, key, takes_result=key not in ("url", NOTIFY, TRY, ACTION))
@@ -131,26 +138,26 @@ def _retry(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
     return _Step(rules.transaction.id, "; ".join(notes) or "retry now", event)
 
 
-def _abort(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+def _abort(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | _Needless:
     event = Abort(wire.excerpt(data["message"])) if "message" in data else Abort()
     if not _rehearse(engine, rules, event):
-        return "was decided as an abort already"
+        return _Needless("done_already", "it was decided as an abort already")
     return _Step(rules.transaction.id, f"abort, and {rules.backward} every started branch", event)
 
 
-def _resolve(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+def _resolve(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | _Needless:
     event = Resolve(data["branch"], data["note"])
     branch = rules.transaction.branches.get(event.branch)
     operation = branch and branch.progress.operation
     if not _rehearse(engine, rules, event):
-        return "was resolved already"
+        return _Needless("done_already", "it was resolved already")
     return _Step(rules.transaction.id, f"{event.branch}: record its {operation} as done, and stop calling", event)
 
 
-def _undo(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | str:
+def _undo(engine: Engine, rules: Rules, data: dict[str, Any]) -> _Step | _Needless:
     linked = undo.undo_of(rules, submissions.new_run(), engine.clock.now())
     if reads.versions(engine.database, [linked.id]):
-        return "has an undo already"
+        return _Needless("done_already", "it has an undo already")
     return _Step(linked.id, "compensate its steps, in a new linked transaction", create=linked)
 
 

@@ -11,6 +11,7 @@ from prometheus_client.utils import floatToGoString
 
 from coordinator.modes import MODE_NAMES
 from coordinator.modes.record import State
+from coordinator.service import choreography
 from coordinator.service.telemetry.counting import QUEUED
 from coordinator.store import nodes, overview, statistics
 from coordinator.store.database import Database
@@ -76,6 +77,7 @@ class _Store(Collector):
         yield _gauge("tcc_participant_paused", "Calls to this participant are held.", "participant", paused)
         [(oldest, _)] = overview.oldest_unfinished(database, 1) or [(self._now, "")]
         yield self._age("tcc_oldest_unfinished_age_seconds", "Of the oldest unfinished transaction, or 0.", oldest)
+        yield GaugeMetricFamily("tcc_sagas_overdue", "Choreographed sagas.", choreography.count_overdue(database))
         yield GaugeMetricFamily("tcc_coordinators", "Live processes.", len(nodes.live(database, self._now)))
 
     def _age(self, name: str, meaning: str, since: float) -> Metric:

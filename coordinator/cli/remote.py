@@ -1,0 +1,62 @@
+"""What the operators' commands share: the connection, the output and the exit codes."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from tcc import exact_json
+from tcc.client import Client, NoAnswer
+from tcc.errors import RequestError
+
+REFUSED, USAGE, NOT_FOUND, NO_ANSWER = 1, 2, 3, 4
+RETRY_SECONDS = 2.0
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+Command = Callable[..., None]
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(printable(message))
+        self.exit_code = exit_code
+
+
+def connected(command: Command) -> Command:
+    """Adds the common options. The command gets a client first, and `as_json`."""
+
+    @functools.wraps(command)
+    def run(url: str | None, token: str | None, ca_file: str | None, **options: Any) -> None:
+        try:
+            client = Client(url, token, retry_for=RETRY_SECONDS, ca_file=ca_file)
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        try:
+            with client:
+                command(client, **options)
+        except NoAnswer as silence:
+            raise Failure(f"no answer from {client.url}: {silence}", NO_ANSWER) from None
+        except RequestError as error:
+            message = "the token is missing or wrong; set TCC_TOKEN" if error.status == 401 else str(error)
+            raise Failure(message, {400: USAGE, 404: NOT_FOUND}.get(error.status, REFUSED)) from None
+
+    file = click.Path(exists=True, dir_okay=False)
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+        click.option("--url", metavar="URL", help="The coordinator. Default: TCC_URL, else http://127.0.0.1:8470."),
+        click.option("--token", metavar="TOKEN", help="Default: TCC_TOKEN, which other users cannot see."),
+        click.option("--ca-file", envvar="TCC_CA_FILE", type=file, help="PEM certificates to trust."),
+    ):
+        run = option(run)
+    return run
+
+
+def print_json(value: Any) -> None:
+    click.echo(exact_json.dumps(value))
+
+
+def printable(text: object) -> str:
+    """Other people's text must not steer the terminal."""
+    return _CONTROL.sub(" ", str(text))

@@ -1,0 +1,52 @@
+"""The options that choose transactions."""
+
+import functools
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from coordinator.cli.remote import Command
+from coordinator.modes import MODE_NAMES
+from coordinator.modes.record import State
+
+_AGO = re.compile(r"([0-9]{1,5})([smhd])")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    if ago := _AGO.fullmatch(text):
+        return (datetime.now(UTC) - timedelta(seconds=int(ago[1]) * _UNIT_SECONDS[ago[2]])).isoformat()
+    try:
+        return datetime.fromisoformat(text).isoformat()
+    except ValueError:
+        raise click.BadParameter("give a time in UTC, like 2030-01-31T03:00, or an age, like 15m, 2h or 7d") from None
+
+
+_OPTIONS = {
+    "until": click.option("--until", metavar="TIME", callback=_moment, help="Started before this."),
+    "since": click.option("--since", metavar="TIME", callback=_moment, help="Started since: 2030-01-31T03:00, or 2h."),
+    "cause": click.option("--cause", metavar="TEXT", help="Stuck for this cause, as `tcc list` words it."),
+    "participant": click.option("--participant", metavar="HOST:PORT", help="Involving it; with --stuck, stuck on it."),
+    "mode": click.option("--mode", type=click.Choice(MODE_NAMES)),
+    "state": click.option("--state", type=click.Choice([state.value for state in State])),
+    "stuck": click.option("--stuck/--not-stuck", default=None, help="Only those that need a person, or the others."),
+}
+
+
+def filtered(command: Command) -> Command:
+    """Adds the filter options, which the command gets together as `wanted`."""
+
+    @functools.wraps(command)
+    def run(*arguments: Any, **options: Any) -> None:
+        wanted = {name: value for name in _OPTIONS if (value := options.pop(name)) is not None}
+        if empty := [name for name, value in wanted.items() if value == ""]:  # An unset variable must not mean "all".
+            raise click.UsageError(f"--{empty[0]} is empty")
+        command(*arguments, wanted=wanted, **options)
+
+    for option in _OPTIONS.values():
+        run = option(run)
+    return run

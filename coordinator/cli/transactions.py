@@ -1,0 +1,132 @@
+"""`tcc list`, `show`, `retry`, `abort`, `resolve` and `undo`."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+import click
+
+from coordinator.cli import remote, tables
+from coordinator.cli.bulk import Job
+from coordinator.cli.remote import Command, connected
+from coordinator.cli.selection import filtered
+from tcc import exact_json
+from tcc.client import Client
+from tcc.protocol import NAME_RULE, is_name
+
+LARGEST_PAGE = 1000
+
+_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on all that a filter matches.")
+
+
+def _id(text: str) -> str:
+    if not is_name(text):
+        raise click.BadParameter(f"an id is {NAME_RULE}")
+    return text
+
+
+def _bulk(command: Command) -> Command:
+    command = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")(command)
+    return connected(filtered(click.argument("ids", nargs=-1, type=_id)(command)))
+
+
+@click.command("list")
+@connected
+@filtered
+@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 lists all.")
+def list_(client: Client, wanted: dict[str, Any], limit: int, as_json: bool) -> None:
+    """List transactions, newest first."""
+    found: list[dict[str, Any]] = []
+    query = dict(wanted)
+    while True:
+        query["limit"] = min(limit - len(found), LARGEST_PAGE) if limit else LARGEST_PAGE
+        page = client.request("GET", f"/v1/transactions?{urlencode(query)}")
+        found += page["transactions"]
+        query["cursor"] = page["next"]
+        if page["next"] is None or 0 < limit <= len(found):
+            break
+    if as_json:
+        remote.print_json({"transactions": found, "next": page["next"]})
+    elif not found:
+        click.echo("No transaction matches.", err=True)
+    else:
+        tables.print_list(found)
+        if page["next"]:
+            click.echo(f"These are the newest {limit}; --limit 0 lists all.", err=True)
+
+
+@click.command()
+@connected
+@click.argument("id", type=_id)
+def show(client: Client, id: str, as_json: bool) -> None:
+    """Show one transaction: its decision, branches, calls and audit trail."""
+    view = client.request("GET", f"/v1/transactions/{id}")
+    (remote.print_json if as_json else tables.print_transaction)(view)
+
+
+@click.command()
+@_bulk
+@click.option("--replace-url", nargs=2, metavar="OLD NEW", help="Move addresses that start with OLD.")
+@click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="Set a header. With NAME alone, ask for it.")
+@click.option("--branch", metavar="NAME", help="Repair only this branch.")
+@click.option("--input", "input_", metavar="JSON", help="Replacement input for a machine under forward recovery.")
+def retry(
+    client: Client,
+    replace_url: tuple[str, str] | None,
+    header: tuple[str, ...],
+    branch: str | None,
+    input_: str | None,
+    **chosen: Any,
+) -> None:
+    """Retry now, optionally at a repaired address or with a repaired header.
+
+    Choose transactions by their IDS, or by filters. --participant also keeps a repair to the branches that call it.
+    """
+    wanted = chosen["wanted"]
+    participant = wanted.pop("participant", None) if chosen["ids"] else wanted.get("participant")
+    if header and not (branch or participant):
+        raise click.UsageError("--header needs --branch or --participant, so that no other service gets it")
+    try:
+        replacement_input = None if input_ is None else exact_json.loads(input_.encode(errors="replace"))
+    except exact_json.JSONError as error:
+        raise click.BadParameter(str(error), param_hint="--input") from None
+    Job(client, "retry", **chosen).run(
+        replace_url=replace_url and {"old": replace_url[0], "new": replace_url[1]},
+        headers=dict(_header(text, chosen["dry_run"]) for text in header),
+        branch=branch,
+        participant=participant,
+        input=replacement_input,
+    )
+
+
+@click.command()
+@_bulk
+@_yes
+@click.option("--message", metavar="TEXT", help="The reason, which the caller sees.")
+def abort(client: Client, yes: bool, message: str | None, **chosen: Any) -> None:
+    """Abort undecided transactions. One that was decided as a commit is refused."""
+    Job(client, "abort", must_confirm=not yes, **chosen).run(message=message)
+
+
+@click.command()
+@_bulk
+@_yes
+@click.option("--branch", required=True, metavar="NAME")
+@click.option("--note", required=True, metavar="TEXT", help="What was done, and by whom, for the audit trail.")
+def resolve(client: Client, yes: bool, branch: str, note: str, **chosen: Any) -> None:
+    """Record that a branch of a decided transaction was settled by hand. It is never called again."""
+    Job(client, "resolve", must_confirm=not yes, **chosen).run(branch=branch, note=note)
+
+
+@click.command()
+@_bulk
+@_yes
+def undo(client: Client, yes: bool, **chosen: Any) -> None:
+    """Compensate committed sagas or machines, each in a new, linked transaction."""
+    Job(client, "undo", must_confirm=not yes, **chosen).run()
+
+
+def _header(text: str, dry_run: bool) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon and not dry_run:
+        value = click.prompt(f"Value of {name}", hide_input=True, err=True)
+    return name.strip(), value.strip()

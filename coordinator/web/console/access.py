@@ -1,0 +1,117 @@
+"""Sign-in, protection against forged requests, and the headers that keep a page to itself."""
+
+import hmac
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import flask
+from flask import g, request
+from flask.typing import ResponseReturnValue
+
+from coordinator.web import auth
+from coordinator.web.auth import Access
+from coordinator.web.console import context, sessions
+from tcc.errors import RequestError
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+}
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_SIGN_IN = "console.access.sign_in"
+
+blueprint = flask.Blueprint("access", __name__)
+_views_that_only_look: set[Callable[..., Any]] = set()
+
+
+def only_looks(view: View) -> View:
+    """Marks a POST view that changes nothing, so that the read-only token may use it. Goes below the route."""
+    _views_that_only_look.add(view)
+    return view
+
+
+def protect(console: flask.Blueprint) -> None:
+    """Covers the blueprint's pages, and those of every blueprint inside it."""
+    console.before_request(_admit)
+    console.after_request(_add_headers)
+
+
+def own_page(address: str | None) -> str:
+    """The address if it is one of the console's pages, or else the overview."""
+    home = flask.url_for("console.overview.index")
+    return address if address and re.fullmatch(rf"{re.escape(home)}[!-~]*", address) else home
+
+
+@blueprint.route("/sign-in", methods=["GET", "POST"])
+@only_looks
+def sign_in() -> ResponseReturnValue:
+    wanted = own_page(request.form.get("next"))
+    if request.method == "POST":
+        access = auth.access_for(context.console().settings, request.form.get("token", "").strip())
+        if access is None:
+            return _ask_for_token(wanted, "That is not this coordinator's token.")
+        sessions.begin(access)
+    elif g.access is None:
+        return _ask_for_token(wanted)
+    return flask.redirect(wanted, 303)
+
+
+@blueprint.post("/sign-out")
+@only_looks
+def sign_out() -> ResponseReturnValue:
+    sessions.begin(None)
+    return flask.redirect(own_page(None), 303)
+
+
+def _admit() -> ResponseReturnValue | None:
+    settings, endpoint = context.console().settings, request.endpoint or ""
+    if settings.token is None:
+        auth.refuse_foreign(request.headers)
+    if endpoint.endswith(".static"):
+        return None
+    session = sessions.load()
+    g.csrf, g.access = session.csrf, _access(session)
+    g.can_write = g.access is Access.WRITE
+    if g.access is None and endpoint != _SIGN_IN:
+        # The form is shown at the address that was asked for, so the link in an alert survives it.
+        return _ask_for_token(request.script_root + request.full_path.rstrip("?") if request.method == "GET" else None)
+    if request.method not in _SAFE_METHODS:
+        _refuse_forgery(session)
+        if not g.can_write and flask.current_app.view_functions[endpoint] not in _views_that_only_look:
+            raise RequestError(403, "read_only", "This token can only look.")
+    elif "x-refresh" not in request.headers:
+        g.notice = sessions.take_notice()
+    return None
+
+
+def _access(session: sessions.Session) -> Access | None:
+    settings, given = context.console().settings, request.authorization
+    if settings.token is None:
+        return Access.WRITE
+    return session.access or (auth.access_for(settings, given.token) if given and given.token else None)
+
+
+def _refuse_forgery(session: sessions.Session) -> None:
+    given = request.headers.get("x-csrf-token") or request.form.get("csrf", "")
+    is_foreign = request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none")
+    if is_foreign or not hmac.compare_digest(given.encode(), session.csrf.encode()):
+        raise RequestError(403, "csrf", "The form has expired, or came from another site. Reload it and try again.")
+
+
+def _ask_for_token(wanted: str | None, error: str | None = None) -> ResponseReturnValue:
+    if request.is_json:
+        raise RequestError(401, "unauthorized", "The session has ended. Sign in again.")
+    page = flask.render_template("console/sign_in.html", wanted=own_page(wanted), error=error)
+    return page, 401, {"WWW-Authenticate": "Bearer"}
+
+
+def _add_headers(response: flask.Response) -> flask.Response:
+    response.headers.update(_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response

@@ -1,0 +1,42 @@
+"""How a page reaches the coordinator that serves it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import flask
+
+from coordinator.background import call_on_loop
+from coordinator.engine.engine import Engine
+from coordinator.runtime import Runtime
+from coordinator.settings import Settings
+from coordinator.store.database import Database
+
+T = TypeVar("T")
+
+EXTENSION = "tcc.console"
+
+
+@dataclass
+class Console:
+    settings: Settings
+    runtime: Callable[[], Runtime]
+    key: str | None = None  # Signs sessions. Read from the store at its first use.
+
+
+def console() -> Console:
+    found: Console = flask.current_app.extensions[EXTENSION]
+    return found
+
+
+def database() -> Database:
+    return console().runtime().database
+
+
+def now() -> float:
+    return console().runtime().engine.clock.now()
+
+
+def call(use_case: Callable[[Engine], Awaitable[T]]) -> T:
+    """Runs a use case on the engine's loop, and waits for it."""
+    return call_on_loop(console().runtime(), lambda runtime: use_case(runtime.engine))

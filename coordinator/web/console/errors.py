@@ -1,0 +1,38 @@
+"""Errors as pages for people, and as problem documents for a page's scripts."""
+
+from http import HTTPStatus
+
+import flask
+from flask.typing import ResponseReturnValue
+from sqlalchemy.exc import SQLAlchemyError
+from werkzeug.exceptions import HTTPException, NotFound
+
+from coordinator.web.routing import problem
+from tcc.errors import RequestError
+
+
+def show_errors(console: flask.Blueprint) -> None:
+    console.register_error_handler(RequestError, _show)
+    console.register_error_handler(SQLAlchemyError, _show_outage)
+    console.register_error_handler(HTTPException, _show_http_error)
+    console.add_url_rule("/<path:_rest>", "missing", _missing)
+
+
+def _missing(_rest: str) -> ResponseReturnValue:
+    raise NotFound("The console has no such page.")
+
+
+def _show(error: RequestError) -> ResponseReturnValue:
+    if flask.request.is_json:
+        reply = problem(error)
+        return reply.body, reply.status, reply.headers
+    title = HTTPStatus(error.status).phrase.capitalize()
+    return flask.render_template("console/error.html", title=title, error=error), error.status
+
+
+def _show_outage(_: SQLAlchemyError) -> ResponseReturnValue:
+    return _show(RequestError(503, "unavailable", "The coordinator's database does not answer."))
+
+
+def _show_http_error(error: HTTPException) -> ResponseReturnValue:
+    return _show(RequestError(error.code or 500, error.name.lower().replace(" ", "_"), error.description or error.name))

@@ -1,0 +1,86 @@
+"""A visitor's session, in a signed cookie that any coordinator of the same store can read."""
+
+import hashlib
+import secrets
+from typing import NamedTuple
+
+import flask
+from itsdangerous import BadData, URLSafeTimedSerializer
+
+from coordinator.store import keys
+from coordinator.web.auth import Access
+from coordinator.web.console import context
+
+LIFETIME_SECONDS = 12 * 3600
+
+
+class Session(NamedTuple):
+    access: Access | None
+    csrf: str
+
+
+def load() -> Session:
+    """The visitor's session, or a new one with no access."""
+    stored = _read("session")
+    return Session(Access[stored[0]] if stored[0] else None, stored[1]) if stored else begin(None)
+
+
+def begin(access: Access | None) -> Session:
+    session = Session(access, secrets.token_urlsafe(24))
+    _write("session", [access.name if access else "", session.csrf])
+    return session
+
+
+def leave_notice(tone: str, text: str) -> None:
+    """For the page that the visitor is sent to next."""
+    _write("notice", [tone, text])
+
+
+def take_notice() -> list[str] | None:
+    notice = _read("notice")
+    if notice:
+        _write("notice", None)
+    return notice
+
+
+def _read(purpose: str) -> list[str] | None:
+    try:
+        value: list[str] = _signer(purpose).loads(flask.request.cookies.get(_name(purpose), ""), LIFETIME_SECONDS)
+    except BadData:
+        return None
+    return value
+
+
+def _write(purpose: str, value: list[str] | None) -> None:
+    request = flask.request
+
+    @flask.after_this_request
+    def set_cookie(response: flask.Response) -> flask.Response:
+        response.set_cookie(
+            _name(purpose),
+            _signer(purpose).dumps(value) if value else "",
+            max_age=None if value else 0,
+            path=f"{request.script_root}/console",
+            secure=request.is_secure or request.headers.get("x-forwarded-proto") == "https",
+            httponly=True,
+            samesite="Lax",  # A link in an alert comes from another site, and must find the session.
+        )
+        return response
+
+
+def _signer(purpose: str) -> URLSafeTimedSerializer:
+    # The store's key keeps a cookie from being used to guess a token; the tokens end every session when they change.
+    settings = context.console().settings
+    secret = f"{_key()} {settings.token or ''} {settings.read_token or ''}"
+    return URLSafeTimedSerializer(secret, purpose, signer_kwargs={"digest_method": hashlib.sha256})
+
+
+def _name(purpose: str) -> str:
+    """Cookies ignore ports, so two stores' consoles on one host need different names."""
+    return f"tcc_{purpose}_{hashlib.sha256(_key().encode()).hexdigest()[:8]}"
+
+
+def _key() -> str:
+    console = context.console()
+    console.key = console.key or keys.shared_key(context.database(), "sessions")
+    return console.key

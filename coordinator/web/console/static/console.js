@@ -1,0 +1,82 @@
+// Every page works without this script. It adds live refresh, a shortcut, and help with selections.
+
+const REFRESH_MILLISECONDS = 2500;
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const byId = (id) => document.getElementById(id);
+
+// Live refresh: each [data-live] region is replaced by the same region of a fresh copy of the page.
+
+const liveSwitch = byId("live");
+let isPointerDown = false;
+
+function isBusy() {
+  const hasSelection = document.querySelector("[data-live] :checked") || !getSelection().isCollapsed;
+  return document.hidden || hasSelection || isPointerDown || liveSwitch.ariaPressed !== "true";
+}
+
+function identity(element) {
+  return element.id || element.getAttribute("href") || element.getAttribute("formaction");
+}
+
+function replace(region, fresh) {
+  for (const details of all("details[id]", fresh)) details.open = byId(details.id)?.open ?? details.open;
+  if (region.innerHTML === fresh.innerHTML) return;
+  const focused = region.contains(document.activeElement) && identity(document.activeElement);
+  const scrolled = all("[data-keep-scroll]", region).map((element) => [element.id, element.scrollLeft]);
+  region.replaceChildren(...fresh.childNodes);
+  for (const [id, left] of scrolled) byId(id)?.scrollTo(left, 0);
+  if (focused) all("a, button, input, summary", region).find((one) => identity(one) === focused)?.focus({ preventScroll: true });
+}
+
+async function refresh() {
+  if (!isBusy()) {
+    const options = { headers: { "X-Refresh": "1" }, redirect: "error", signal: AbortSignal.timeout(10_000) };
+    const text = await fetch(location.href, options).then((reply) => reply.ok && reply.text()).catch(() => false);
+    // Figures that have stopped moving must not pass for calm.
+    liveSwitch.classList.toggle("lost", !text);
+    liveSwitch.textContent = text ? "Live" : "Out of date: reload";
+    if (text && !isBusy()) {
+      const fresh = all("[data-live]", new DOMParser().parseFromString(text, "text/html"));
+      all("[data-live]").forEach((region, position) => fresh[position] && replace(region, fresh[position]));
+    }
+  }
+  setTimeout(refresh, REFRESH_MILLISECONDS);
+}
+
+if (liveSwitch) {
+  liveSwitch.hidden = false;
+  liveSwitch.addEventListener("click", () => (liveSwitch.ariaPressed = String(liveSwitch.ariaPressed !== "true")));
+  for (const type of ["pointerdown", "pointerup", "pointercancel"]) {
+    addEventListener(type, () => (isPointerDown = type === "pointerdown"));
+  }
+  setTimeout(refresh, REFRESH_MILLISECONDS);
+}
+
+addEventListener("keydown", (event) => {
+  const isTyping = event.target.closest("input:not([type=checkbox]), textarea, select, [contenteditable]");
+  if (event.key === "/" && !isTyping && !event.ctrlKey && !event.metaKey && byId("search")) {
+    event.preventDefault();
+    byId("search").focus();
+  }
+});
+
+addEventListener("change", (event) => {
+  const label = event.target.form?.querySelector("[data-selection]");
+  if (!label) return;
+  const rows = all("input[name=id]", event.target.form);
+  if (event.target.id === "select-page") for (const row of rows) row.checked = event.target.checked;
+  const count = rows.filter((row) => row.checked).length;
+  byId("select-page").checked = count === rows.length;
+  label.dataset.selection ||= label.textContent;
+  label.textContent = count ? `Act on ${count} selected` : label.dataset.selection;
+});
+
+// A preview stands for the values that it was made with.
+addEventListener("input", (event) => byId(event.target.form?.dataset.outdates)?.remove());
+
+addEventListener("click", (event) => {
+  const link = event.target.closest(".graph a");
+  if (link) document.querySelector(link.getAttribute("href")).open = true;
+});
+
+if (matchMedia("(max-width: 760px)").matches) for (const details of all(".folded")) details.open = false;
