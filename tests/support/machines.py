@@ -5,6 +5,7 @@ from msgspec import Raw
 from coordinator.modes import commands, rules_for, views
 from coordinator.modes.events import Replied, Reply
 from coordinator.modes.machine.instance import Instance, Version, source_of
+from coordinator.modes.machine.validation import examine
 from coordinator.modes.record import Transaction
 from coordinator.store.records import Layout, Opened
 from tcc import exact_json
@@ -148,3 +149,30 @@ class Driver:
             transaction, self._layout = opened.assemble([self._parts[number] for number in opened.parts])
             self.rules = rules_for(transaction)
             assert self.view == before
+
+
+def random_state(chance, then, targets, children):
+    extras = {
+        "Catch": catch(chance.choice(targets)),
+        "Retry": [{"Exceptions": ["Busy"], "MaxAttempts": 1}],
+        "Status": {"#root == 1": "SU", "#root == 0": "FA", "$Exception{Busy}": chance.choice(["SU", "FA"])},
+        "Output": {"x": "$.#root"},
+        "Loop": {
+            "Collection": [1, 2, 3],
+            "Parallel": chance.randint(1, 3),
+            "CompletionCondition": chance.choice([None, "[nrOfCompletedInstances] == 1"]),
+        },
+    }
+    attributes = {"Input": [{"x": "$.[x]"}]} | {key: value for key, value in extras.items() if chance.random() < 0.4}
+    kinds = [update("pay", then, **attributes)] * 3 + [task("look", then, IsAsync=chance.random() < 0.3, **attributes)]
+    kinds += [call(name, then, **attributes) for name in children] * 2
+    return chance.choice([*kinds, choice("[x] == 0", chance.choice(targets), then)])
+
+
+def random_machine(chance, children=()):
+    names = [*"ABC"[: chance.randint(1, 3)], "End"]
+    targets = [*names[1:], "Back", "Back", "No"]
+    states = {name: random_state(chance, names[n + 1], targets, children) for n, name in enumerate(names[:-1])}
+    ends = {"End": SUCCEED, "No": FAIL, "Back": trigger("Tell"), "Tell": task("tell", "No", Input=["$.[x]"])}
+    definition = machine(states | ends | {"undo_pay": task("undo_pay", Input=["$.[x]"], Output={"y": "$.#root"})})
+    return random_machine(chance, children) if examine("any", definition, {})[1] else definition

@@ -1,9 +1,17 @@
-"""The body of a task's compensation."""
+"""A task's compensation: its body, and the verdict on its reply."""
 
-from coordinator.modes.machine import data
-from coordinator.modes.machine.definition import State
+from msgspec import structs
+
+from coordinator.modes.events import Replied
+from coordinator.modes.machine import data, verdicts
+from coordinator.modes.machine.definition import State, Status
+from coordinator.modes.machine.expressions import ExpressionError
+from coordinator.modes.machine.instance import instance_of
 from coordinator.modes.machine.templates import Rendering
 from coordinator.modes.machine.trace import Context, Task
+from coordinator.modes.record import Transaction
+from tcc import exact_json
+from tcc.protocol import COMPENSATE, Outcome
 
 
 def undoing_state(task: Task) -> State | None:
@@ -31,3 +39,28 @@ def _context(task: Task, seed: str, inputs_taken: int, lenient: bool) -> Context
         outer = _context(caller, seed, inputs_taken, lenient)
         context = context | data.parameters(undoing, Rendering(outer, f"{seed}{caller.name} compensation", lenient))
     return context
+
+
+def judged(event: Replied, undoing: State | None) -> Replied:
+    """A reply that the compensation's own `Status` calls a failure counts as a refusal, and so is retried."""
+    reply = event.reply
+    if event.operation != COMPENSATE or undoing is None or not undoing.statuses or not reply.result:
+        return event
+    try:
+        result = exact_json.loads(reply.result)
+        status = None if result is None else verdicts.mapped_status(undoing, verdicts.Answer(result))
+        if status in (None, Status.SUCCEEDED):
+            return event
+        problem = f"its result has the status {status}"
+    except ExpressionError as error:
+        problem = f"Status of {undoing.name}: {error}"
+    return structs.replace(event, reply=structs.replace(reply, outcome=Outcome.REFUSED, message=problem))
+
+
+def judged_in_undo(event: Replied, undo: Transaction) -> Replied:
+    """The same in the linked transaction, whose branches hold `MachineRules.undo_data`."""
+    branch = undo.branches.get(event.branch)
+    if branch is None or branch.progress.data is None:
+        return event
+    machine, state = branch.progress.data
+    return judged(event, instance_of(undo).versions[machine].machine.states[state])

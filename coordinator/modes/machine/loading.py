@@ -1,6 +1,7 @@
 """A definition's text, JSON or YAML, to its standard form."""
 
 import json
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +11,12 @@ from tcc import exact_json
 from tcc.protocol import MAX_NESTING, MAX_REQUEST_BYTES
 
 Document = dict[str, Any]
+
+# Seata's JSON parser allows comments and trailing commas. Strings are matched too, so as to pass over them.
+_STRING = r'("(?:[^"\\]++|\\.)*+"?)'
+_COMMENT = r"//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?"
+_STARTS_AS_JSON = re.compile(rf"(?:\s|{_COMMENT})*+\{{")
+_NOT_JSON = (re.compile(f"{_STRING}|{_COMMENT}"), re.compile(rf"{_STRING}|,(?=\s*+[\]}}])"))
 
 
 def load(source: bytes | str | Document) -> Document:
@@ -30,7 +37,9 @@ def read(source: bytes | str) -> Any:
         raise ValueError(f"the text is longer than {MAX_REQUEST_BYTES} bytes")
     text = source.decode(json.detect_encoding(source)) if isinstance(source, bytes) else source.removeprefix("\ufeff")
     try:
-        if text.lstrip().startswith("{"):
+        if _STARTS_AS_JSON.match(text):
+            for pattern in _NOT_JSON:
+                text = pattern.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
             return json.loads(text, parse_float=Decimal, object_pairs_hook=_without_repeats)
         from coordinator.modes.machine.yaml_text import read_yaml  # ruamel.yaml is slow to import.
 

@@ -5,15 +5,12 @@ from urllib.parse import quote
 from msgspec import Raw, structs
 
 from coordinator.modes import addresses
-from coordinator.modes.events import Repair, Reply
-from coordinator.modes.machine import verdicts
+from coordinator.modes.events import Repair
 from coordinator.modes.machine.compensation import undoing_state
-from coordinator.modes.machine.definition import State, Status
-from coordinator.modes.machine.expressions import ExpressionError
+from coordinator.modes.machine.definition import State
 from coordinator.modes.machine.trace import Task
 from coordinator.modes.record import Operation, Plan
-from tcc import exact_json
-from tcc.protocol import ACTION, COMPENSATE, Outcome
+from tcc.protocol import ACTION, COMPENSATE
 
 
 def plan_for(task: Task, previous: str | None) -> Plan:
@@ -51,17 +48,3 @@ def with_compensation_body(plan: Plan, body: bytes) -> Plan:
     return structs.replace(
         plan, operations=plan.operations | {COMPENSATE: own and structs.replace(own, body=Raw(body))}
     )
-
-
-def judge_compensation(task: Task, reply: Reply) -> Reply:
-    """A reply that the compensation's own `Status` calls a failure counts as a refusal, and so is retried."""
-    undoing = undoing_state(task)
-    if undoing is None or not undoing.statuses or not reply.result:
-        return reply
-    try:
-        result = exact_json.loads(reply.result)
-        status = None if result is None else verdicts.mapped_status(undoing, verdicts.Answer(result))
-        problem = None if status in (None, Status.SUCCEEDED) else f"its result has the status {status}"
-    except ExpressionError as error:
-        problem = f"Status of {undoing.name}: {error}"
-    return reply if problem is None else structs.replace(reply, outcome=Outcome.REFUSED, message=problem)

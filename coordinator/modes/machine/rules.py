@@ -5,7 +5,7 @@ from msgspec import Raw, structs
 from coordinator.modes import retry
 from coordinator.modes.events import Repair, Replied, Reply
 from coordinator.modes.machine import journal, plans, verdicts, view
-from coordinator.modes.machine.compensation import compensation_body, undoing_state
+from coordinator.modes.machine.compensation import compensation_body, judged, undoing_state
 from coordinator.modes.machine.definition import RetryRule, Status
 from coordinator.modes.machine.expressions import ExpressionError
 from coordinator.modes.machine.journal import answer_of, notes_of
@@ -74,12 +74,8 @@ class MachineRules(Rules):
     # Answers and retries.
 
     def replied(self, event: Replied) -> None:
-        branch = self.transaction.branches.get(event.branch)
-        if branch is not None and event.operation == COMPENSATE and event.reply.outcome is Outcome.DONE:
-            event = structs.replace(
-                event, reply=plans.judge_compensation(self._replay.flow.calls[branch.name], event.reply)
-            )
-        super().replied(event)
+        task = self._replay.flow.calls.get(event.branch)
+        super().replied(event if task is None else judged(event, undoing_state(task)))
 
     def done(self, branch: Branch, reply: Reply, state: BranchState | None = None) -> None:
         operation, is_detached = branch.progress.operation, branch.progress.closed
@@ -272,6 +268,12 @@ class MachineRules(Rules):
             return self._compensating_plan(branch) if task.visit.state.is_update else branch.plan
         except ExpressionError as error:
             raise RequestError(409, "cannot_undo", str(error)) from None
+
+    def undo_data(self, branch: Branch) -> tuple[str, str] | None:
+        """Where the linked transaction finds the compensation's `Status`."""
+        task = self._replay.flow.calls[branch.name]
+        undoing = undoing_state(task)
+        return (task.visit.run.machine.name, undoing.name) if undoing and undoing.statuses else None
 
     def _compensating_plan(self, branch: Branch) -> Plan:
         flow = self._replay.flow

@@ -47,7 +47,7 @@ def test_yaml_and_json_read_alike_however_they_were_saved(encoding, newline):
     ("text", "cause"),
     [
         ("", "a definition is a map"),
-        ('{"a": 1,\n}', "line 2"),
+        ('{/* one\n */ "a" 1}', "line 2, column 9"),
         ('{"a": NaN}', "not a JSON number"),
         ('{"States": {"A": {}, "A": {"Type": "Fail"}}}', "'A' appears twice"),
         ("A: 1\nA: 2", "line 2.*appears twice"),
@@ -67,6 +67,11 @@ def test_yaml_and_json_read_alike_however_they_were_saved(encoding, newline):
 def test_unreadable_text_is_refused_with_its_cause(text, cause):
     with pytest.raises(InvalidMachine, match=cause):
         load(text)
+
+
+def test_json_may_have_comments_and_trailing_commas_as_in_seata():
+    text = '// 订单\n{"a": "http://x/*y*/ \\" ,]", /* "b": 1, */ "c": [1, // "\n ],\n}'
+    assert load(text) == {"a": 'http://x/*y*/ " ,]', "c": [1]}
 
 
 def node(name, kind, x=0, y=0, **attributes):

@@ -6,53 +6,17 @@ import pytest
 from msgspec import Raw
 
 from coordinator.modes.events import Abort, Lost, RetryNow
-from coordinator.modes.machine.validation import examine
 from tests.support.machines import (
-    FAIL,
     PENDING,
     SILENCE,
-    SUCCEED,
     UNREACHABLE,
     Driver,
-    call,
-    catch,
-    choice,
     done,
-    machine,
+    random_machine,
     refused,
-    task,
-    trigger,
-    update,
 )
 
 REPLIES = [done(1)] * 9 + [done(0), refused(), refused("Busy"), SILENCE, UNREACHABLE, PENDING]
-
-
-def random_state(chance, then, targets, children):
-    extras = {
-        "Catch": catch(chance.choice(targets)),
-        "Retry": [{"Exceptions": ["Busy"], "MaxAttempts": 1}],
-        "Status": {"#root == 1": "SU", "#root == 0": "FA", "$Exception{Busy}": chance.choice(["SU", "FA"])},
-        "Output": {"x": "$.#root"},
-        "Loop": {
-            "Collection": [1, 2, 3],
-            "Parallel": chance.randint(1, 3),
-            "CompletionCondition": chance.choice([None, "[nrOfCompletedInstances] == 1"]),
-        },
-    }
-    attributes = {"Input": [{"x": "$.[x]"}]} | {key: value for key, value in extras.items() if chance.random() < 0.4}
-    kinds = [update("pay", then, **attributes)] * 3 + [task("look", then, IsAsync=chance.random() < 0.3, **attributes)]
-    kinds += [call(name, then, **attributes) for name in children] * 2
-    return chance.choice([*kinds, choice("[x] == 0", chance.choice(targets), then)])
-
-
-def random_machine(chance, children=()):
-    names = [*"ABC"[: chance.randint(1, 3)], "End"]
-    targets = [*names[1:], "Back", "Back", "No"]
-    states = {name: random_state(chance, names[n + 1], targets, children) for n, name in enumerate(names[:-1])}
-    ends = {"End": SUCCEED, "No": FAIL, "Back": trigger("Tell"), "Tell": task("tell", "No", Input=["$.[x]"])}
-    definition = machine(states | ends | {"undo_pay": task("undo_pay", Input=["$.[x]"], Output={"y": "$.#root"})})
-    return random_machine(chance, children) if examine("any", definition, {})[1] else definition
 
 
 def disturb(driver, chance, effects):
