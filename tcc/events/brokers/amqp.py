@@ -69,7 +69,13 @@ class AMQPBroker:
             raise BrokerUnavailable(f"the broker at {self._url.host}:{self._url.port or 5672}: {cause}") from None
 
     async def _connect(self) -> AbstractConnection:
-        return await aio_pika.connect(self._url, timeout=_CONNECT_SECONDS)
+        connection = aio_pika.Connection(self._url)
+        try:
+            await connection.connect(timeout=_CONNECT_SECONDS)
+        except BaseException:
+            await _close(connection)  # Or it tries to close itself in whichever thread collects it, and warns.
+            raise
+        return connection
 
     async def _declare_alone(self, queue: Queue) -> None:
         async with await self._connect() as connection:
