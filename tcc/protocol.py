@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import lru_cache
 
 TRY, CONFIRM, CANCEL = "try", "confirm", "cancel"
 ACTION, COMPENSATE = "action", "compensate"
@@ -75,7 +76,13 @@ def idempotency_key(run: str, branch: str, operation: str) -> str:
 
 def format_time(seconds: float) -> str:
     """RFC 3339 in UTC, to the millisecond."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    whole, milliseconds = divmod(int(seconds * 1000), 1000)
+    return f"{_format_second(whole)}.{milliseconds:03}Z"
+
+
+@lru_cache(maxsize=256)
+def _format_second(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()[:-6]
 
 
 def call_headers(transaction_id: str, run: str, branch: str, operation: str, started: str) -> dict[str, str]:

@@ -65,9 +65,16 @@ class Threads:
 class Batcher(Generic[Item, T]):
     """Takes whatever queued up while the previous batch ran. There is no timer, so a lone item does not wait."""
 
-    def __init__(self, work: Callable[[list[Item]], Sequence[T]], offload: Offload) -> None:
+    def __init__(
+        self,
+        work: Callable[[list[Item]], Sequence[T]],
+        offload: Offload,
+        short_cut: Callable[[list[Item]], Sequence[T] | None] | None = None,
+    ) -> None:
+        """`short_cut` is offered each batch first, on the loop."""
         self._work = work
         self._offload = offload
+        self._short_cut = short_cut
         self._queue: list[tuple[Item, int, Callable[[T | Exception], None]]] = []
         self._running = False
 
@@ -87,16 +94,22 @@ class Batcher(Generic[Item, T]):
             count += 1
         batch, self._queue = self._queue[:count], self._queue[count:]
 
-        def finished(future: "asyncio.Future[Sequence[T]]") -> None:
-            if future.cancelled():
-                return
+        items = [item for item, _, _ in batch]
+
+        def deliver(results: Sequence[T | Exception]) -> None:
             if self._queue:
-                self._run()
+                asyncio.get_running_loop().call_soon(self._run)
             else:
                 self._running = False
-            error = future.exception()
-            results: Sequence[T | Exception] = [error] * count if isinstance(error, Exception) else future.result()
             for (_, _, then), result in zip(batch, results, strict=True):
                 then(result)
 
-        self._offload(self._work, [item for item, _, _ in batch]).add_done_callback(finished)
+        def finished(future: "asyncio.Future[Sequence[T]]") -> None:
+            if not future.cancelled():
+                error = future.exception()
+                deliver([error] * count if isinstance(error, Exception) else future.result())
+
+        if self._short_cut and (results := self._short_cut(items)):
+            deliver(results)
+        else:
+            self._offload(self._work, items).add_done_callback(finished)

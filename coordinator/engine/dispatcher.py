@@ -54,7 +54,8 @@ class Dispatcher:
         self._transports = transports
         self._observers = observers
         self._host_returned = host_returned
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._loop = asyncio.get_running_loop()
 
     def serves(self, url: str) -> bool:
         transport = self._transports.get(url.partition(":")[0])
@@ -106,9 +107,9 @@ class Dispatcher:
         self.hosts = {n: host for n, host in self.hosts.items() if n.startswith("local:") or not host.is_forgettable}
 
     async def close(self) -> None:
-        for task in self._tasks:
+        for task in self._tasks.values():
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         for transport in dict.fromkeys(self._transports.values()):
             await transport.close()
 
@@ -147,9 +148,7 @@ class Dispatcher:
 
     def _start(self, host: Host[_Job], job: _Job) -> None:
         host.in_flight[job.depth] += 1
-        task = asyncio.create_task(self._call(host, job))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[id(job)] = self._loop.create_task(self._call(host, job))
 
     async def _call(self, host: Host[_Job], job: _Job) -> None:
         request, call = job.request, job.call
@@ -165,6 +164,7 @@ class Dispatcher:
         except Exception as error:
             log.exception("a call failed inside the coordinator", extra={"transaction": request.transaction.id})
             reply = Reply(Outcome.UNKNOWN, message=f"internal error: {type(error).__name__}")
+        del self._tasks[id(job)]
         host.in_flight[job.depth] -= 1
         if job.is_probe:
             host.probing = False

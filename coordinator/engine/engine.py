@@ -21,6 +21,7 @@ from coordinator.modes.rules import Rules
 from coordinator.settings import Settings
 from coordinator.store import alerts, claims, nodes, reads, writes
 from coordinator.store.database import Database, describe_error
+from coordinator.store.quick import QuickWriter
 from coordinator.store.reads import Damaged, Loaded
 from coordinator.store.writes import Row, Write
 from tcc.errors import RequestError
@@ -61,7 +62,8 @@ class Engine:
         transports = {"locks": LockTransport(database, offload), **transports}
         self.dispatcher = Dispatcher(settings, clock, transports, observers, self.recovery.wake_host)
         self._observers = observers
-        self._writer = Batcher(partial(writes.save, database), offload_writes)
+        short_cut = QuickWriter(database).save if database.is_file else None
+        self._writer = Batcher(partial(writes.save, database), offload_writes, short_cut)
         self._loader = Batcher(self._load_batch, offload)
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_watching = False

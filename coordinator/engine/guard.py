@@ -67,6 +67,7 @@ def _allows(pattern: str, host: str, port: int, address: IPv4Address | IPv6Addre
     return pattern in names or ("*" in pattern and any(fnmatchcase(name, pattern) for name in names[:2]))
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host.strip("[]")).is_loopback

@@ -101,11 +101,12 @@ class Calls:
     def remember(self, branch: Branch, operation: str, number: int, reply: Reply, now: float) -> None:
         """Adds an attempt to the branch's history, which keeps the first and the latest."""
         history = branch.progress.history
-        at, duration = round(now - reply.duration, 3), round(reply.duration, 4)
-        attempt = Attempt(number, operation, at, duration, reply.outcome, reply.status, reply.message)
-        if any(kept.number == number and kept.outcome is reply.outcome for kept in history):
-            return
-        history.append(attempt)
+        for kept in history:
+            if kept.number == number and kept.outcome is reply.outcome:
+                return
+        history.append(
+            Attempt(number, operation, now - reply.duration, reply.duration, reply.outcome, reply.status, reply.message)
+        )
         if len(history) > FIRST_ATTEMPTS_KEPT + LATEST_ATTEMPTS_KEPT:
             del history[FIRST_ATTEMPTS_KEPT]
         self.changed.add(branch.plan.name)

@@ -130,7 +130,7 @@ class Rules(ABC):
         """Brings the transaction up to date, and marks the calls that are due as in flight at the node, if any."""
         self.now = now
         transaction, calls = self.transaction, self.calls
-        for branch in calls.due(now):
+        for branch in calls.due(now) if calls.waiting else ():
             if branch.progress.queued:
                 self.replied(Replied(branch.name, branch.progress.operation or "", None, _NO_QUEUE_REPLY))
         if transaction.state is State.RUNNING and (deadline := self.deadline()) is not None and deadline <= now:
@@ -140,10 +140,10 @@ class Rules(ABC):
         if transaction.state is State.ABORTING:
             self.unwind()
         transaction.stuck = bool(calls.stuck)
-        return [calls.launch(branch, now, node) for branch in calls.due(now)] if node else []
+        return [calls.launch(branch, now, node) for branch in calls.due(now)] if node and calls.waiting else []
 
     def wake_at(self) -> float | None:
-        due_at = self.calls.next_due_at()
+        due_at = self.calls.next_due_at() if self.calls.waiting else None
         deadline = self.deadline() if self.transaction.state is State.RUNNING else None
         return min(due_at, deadline) if due_at and deadline else due_at or deadline
 

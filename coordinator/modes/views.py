@@ -86,7 +86,7 @@ def _detailed_branch(branch: Branch) -> View:
                 "number": attempt.number,
                 "operation": attempt.operation,
                 "at": format_time(attempt.at),
-                "duration": attempt.duration,
+                "duration": round(attempt.duration, 4),
                 "outcome": attempt.outcome,
                 "status": attempt.status,
                 "excerpt": attempt.excerpt,

@@ -78,8 +78,8 @@ class Headers(fields.Dict):
         return {header: content.strip() for header, content in value.items()}
 
 
-class Objects(fields.List[Any]):
-    """A list of objects. Its length is checked first, and it stops at the first fault."""
+class Branches(fields.List[Any]):
+    """A list of branches. Its length is checked first, and it stops at the first fault."""
 
     def __init__(self, schema: type[marshmallow.Schema], most: int, **options: Any) -> None:
         super().__init__(fields.Nested(schema), validate=validate.Length(max=most), **options)
@@ -92,7 +92,7 @@ class Objects(fields.List[Any]):
         loaded = []
         for position, item in enumerate(value):
             try:
-                loaded.append(_load(self._schema, item))
+                loaded.append(_load_branch(self._schema, item))
             except ValidationError as error:
                 raise ValidationError({str(position): error.messages}) from None
         return loaded
@@ -127,6 +127,20 @@ def _load(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
         raise ValidationError("Must be an object.")
     loaded: dict[str, Any] = _for_keys(schema, _keys(schema).intersection(document)).load(document)
     return loaded
+
+
+def _load_branch(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
+    """Most branches are a name and a URL that were seen before, and a payload, which may be anything."""
+    if type(document) is dict and len(document) == 3 and "payload" in document:
+        name, url = document.get("name"), document.get("url")
+        if type(name) is str and type(url) is str:
+            return _load_address(schema, name, url) | {"payload": document["payload"]}
+    return _load(schema, document)
+
+
+@lru_cache(maxsize=4096)
+def _load_address(schema: type[marshmallow.Schema], name: str, url: str) -> dict[str, Any]:
+    return _load(schema, {"name": name, "url": url})
 
 
 @lru_cache(maxsize=64)

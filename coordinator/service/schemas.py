@@ -7,7 +7,7 @@ from marshmallow import Schema, ValidationError, fields, validate
 from coordinator.engine.guard import MAX_URL_LENGTH
 from coordinator.modes import MODE_NAMES
 from coordinator.modes.record import State
-from coordinator.service.fields import Flag, Headers, Objects, Seconds, name, text, whole
+from coordinator.service.fields import Branches, Flag, Headers, Seconds, name, text, whole
 from tcc.protocol import MAX_BRANCHES
 
 DEFAULT_WAIT = 10.0
@@ -107,7 +107,7 @@ class _SubmissionSchema(Schema):
 
 class TccSchema(_SubmissionSchema):
     mode = fields.String(validate=validate.OneOf(["tcc"]))
-    branches = Objects(BranchSchema, MAX_BRANCHES)
+    branches = Branches(BranchSchema, MAX_BRANCHES)
     open = Flag()
 
 
@@ -118,7 +118,7 @@ class _LongRunningSchema(_SubmissionSchema):
 
 class SagaSchema(_LongRunningSchema):
     mode = fields.String(required=True, validate=validate.OneOf(["saga"]))
-    branches = Objects(StepSchema, MAX_BRANCHES, required=True)
+    branches = Branches(StepSchema, MAX_BRANCHES, required=True)
 
 
 class MachineRunSchema(_LongRunningSchema):

@@ -1,5 +1,6 @@
 """Connections to the store's database, set up for durability and for giving up on a server that has gone."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -32,8 +33,13 @@ class Database:
         self.is_memory = self.dialect == "sqlite" and self.url.database in (None, "", ":memory:")
         self.engine = self._create_engine()
         # SQLite makes a waiting writer sleep and poll, so our own threads queue here instead.
-        self._turn = threading.Lock() if self.dialect == "sqlite" else nullcontext()
-        self._guard = ForkGuard(self.engine) if self.dialect == "sqlite" and not self.is_memory else nullcontext()
+        self._turn = threading.Lock()
+        self._impatient: Any = None
+        self._guard = ForkGuard(self.close) if self.is_file else nullcontext()
+
+    @property
+    def is_file(self) -> bool:
+        return self.dialect == "sqlite" and not self.is_memory
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -44,10 +50,27 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction, committed at the end of the block."""
-        with self._turn, self._guard, self.engine.begin() as connection:
+        turn = self._turn if self.dialect == "sqlite" else nullcontext()
+        with turn, self._guard, self.engine.begin() as connection:
             if self.dialect == "sqlite":
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    @contextmanager
+    def without_waiting(self) -> Iterator[sqlite3.Connection | None]:
+        """SQLite's own connection, which fails rather than wait for a lock; or None while another thread writes."""
+        if not self._turn.acquire(blocking=False):
+            yield None
+            return
+        try:
+            with self._guard:
+                if self._impatient is None:
+                    self._impatient = self.engine.raw_connection()
+                    self._impatient.detach()
+                    self._impatient.execute("PRAGMA busy_timeout=0")
+                yield self._impatient.dbapi_connection
+        finally:
+            self._turn.release()
 
     def now(self) -> float:
         with self.reading() as connection:
@@ -58,6 +81,10 @@ class Database:
         return self if self.is_memory else Database(self.url.render_as_string(hide_password=False))
 
     def close(self) -> None:
+        """Closes the idle connections. New ones open as they are needed."""
+        impatient, self._impatient = self._impatient, None
+        if impatient is not None:
+            impatient.close()
         self.engine.dispose()
 
     def _create_engine(self) -> Engine:

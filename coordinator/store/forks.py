@@ -2,9 +2,8 @@
 
 import os
 import threading
+from collections.abc import Callable
 from weakref import WeakSet
-
-from sqlalchemy import Engine
 
 _PATIENCE_SECONDS = 5
 
@@ -12,8 +11,8 @@ _PATIENCE_SECONDS = 5
 class ForkGuard:
     """Held around each use of a connection. A fork waits for the users, and then closes the connections."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, close_connections: Callable[[], None]) -> None:
+        self._close_connections = close_connections
         self._door = threading.Lock()
         self._users: list[None] = []
         self._idle = threading.Event()
@@ -33,7 +32,7 @@ class ForkGuard:
         self._idle.clear()
         if self._users:
             self._idle.wait(_PATIENCE_SECONDS)
-        self._engine.dispose()
+        self._close_connections()
 
     def reopen(self) -> None:
         self._door.release()

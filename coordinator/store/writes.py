@@ -1,5 +1,6 @@
 """Compare-and-set writes of many transactions in one commit."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import chain
@@ -55,9 +56,12 @@ class Saved(Enum):
 
 Result = Saved | Exception  # After an exception, the write may or may not have happened.
 
+_INSERT = f"INSERT INTO {tables.transactions.name} ({', '.join(Row._fields)})"
 _UPDATED = ("version", "state", "stuck", "owner", "lane", "due_at", "finished_at", "hosts", "cause", "record")
 _POSTGRES_TYPES = {
-    "version": "bigint", "stuck": "boolean", "record": "bytea",
+    "version": "bigint",
+    "stuck": "boolean",
+    "record": "bytea",
     **dict.fromkeys(("created_at", "due_at", "finished_at"), "float8"),
 }
 
@@ -99,41 +103,34 @@ def _save_halves(database: Database, writes: list[Write]) -> list[Result]:
 
 
 def _commit(database: Database, writes: list[Write]) -> None:
-    inserts = [write.row for write in writes if write.row.version == 1]
-    updates = [write.row for write in writes if write.row.version != 1]
     try:
         with database.writing() as connection:
-            if inserts:
-                _insert(connection, inserts)
-            if updates and _execute(connection, updates, is_insert=False) != len(updates):
-                raise _Conflict
+            for statement, values, count in statements(database.dialect, writes):
+                if connection.exec_driver_sql(statement, values).rowcount != count:
+                    raise _Conflict
             for write in writes:
                 if write.extras:
                     _write_extras(connection, write.row, write.extras)
     except DBAPIError as error:
-        if is_retryable(error) and database.dialect != "sqlite":  # A deadlock with another coordinator's batch.
+        is_taken = isinstance(error, IntegrityError) and str(error.statement).startswith(_INSERT)
+        is_deadlock = is_retryable(error) and database.dialect != "sqlite"
+        if is_taken or is_deadlock:
             raise _Conflict from None
         raise
 
 
-def _insert(connection: Connection, rows: list[Row]) -> None:
-    try:
-        _execute(connection, rows, is_insert=True)
-    except IntegrityError:
-        raise _Conflict from None
+def statements(dialect: str, writes: list[Write]) -> Iterator[tuple[str, tuple[Any, ...], int]]:
+    """One insert and one update for the whole batch, each with its values and the rows that it must change.
 
-
-def _execute(connection: Connection, rows: list[Row], is_insert: bool) -> int:
-    """One statement for all the rows. Each call into a driver gives up the GIL, and getting it back is the cost."""
-    dialect = connection.dialect.name
-    if len(rows) > 1:
-        rows.sort()  # Coordinators that lock rows in one order rarely deadlock.
-    values: tuple[Any, ...]
-    if dialect == "postgresql":
-        statement, values = _statement(dialect, is_insert, 0), tuple(map(list, zip(*rows, strict=True)))
-    else:
-        statement, values = _statement(dialect, is_insert, len(rows)), tuple(chain.from_iterable(rows))
-    return connection.exec_driver_sql(statement, values).rowcount
+    Each call into a driver gives up the GIL, and getting it back is what a write costs.
+    """
+    rows = sorted([write.row for write in writes])  # Coordinators that lock rows in one order rarely deadlock.
+    for is_insert in (True, False):
+        if some := [row for row in rows if (row.version == 1) is is_insert]:
+            if dialect == "postgresql":
+                yield _statement(dialect, is_insert, 0), tuple(map(list, zip(*some, strict=True))), len(some)
+            else:
+                yield _statement(dialect, is_insert, len(some)), tuple(chain.from_iterable(some)), len(some)
 
 
 @lru_cache(maxsize=1024)
@@ -152,9 +149,13 @@ def _statement(dialect: str, is_insert: bool, count: int) -> str:
             ["SELECT " + ", ".join(f"%s AS {alias}" for alias in aliases), *[marks] * (count - 1)]
         )
     if is_insert:
-        return f"INSERT INTO {table} ({', '.join(names)}) {source}"
+        return f"{_INSERT} {source}"
+    if dialect == "sqlite" and count == 1:  # A join would build a temporary table.
+        new = {name: f"?{position}" for position, name in enumerate(names, 1)}
     changes = ", ".join(f"{name} = {new[name]}" for name in _UPDATED)
     unchanged = f"old.id = {new['id']} AND old.run = {new['run']} AND old.version = {new['version']} - 1"
+    if dialect == "sqlite" and count == 1:
+        return f"UPDATE {table} AS old SET {changes} WHERE {unchanged}"
     if dialect == "mysql":
         return (
             f"UPDATE ({source}) AS new STRAIGHT_JOIN {table} AS old FORCE INDEX (PRIMARY) ON {unchanged} SET {changes}"

@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import signal
 import socket
-import sys
 import threading
 from contextlib import suppress
 from functools import partial
@@ -122,8 +121,6 @@ def _die_with_parent() -> None:
 
 def _prepare_process(settings: Settings) -> None:
     logs.configure(settings)
-    # The writer needs the GIL back after each statement, and by default waits 5 ms for it.
-    sys.setswitchinterval(0.0002)
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     if os.name != "nt":

@@ -19,6 +19,7 @@ from coordinator.modes.events import Replied, Reply
 from coordinator.modes.record import Branch, Plan, Progress, Retry, State, Transaction
 from coordinator.store import claims, listing, nodes, purge, reads, tables
 from coordinator.store.database import Database
+from coordinator.store.quick import QuickWriter
 from coordinator.store.records import Layout
 from coordinator.store.schema import VERSION_TABLE, migrate
 from coordinator.store.writes import Saved, Write, save
@@ -108,12 +109,31 @@ def test_stale_or_invalid_write_fails_alone(database):
         Write(invalid.write(DONE).row._replace(record=None)),
     ]
 
-    *results, error = save(database, batch)
+    *results, invalid_result = save(database, batch)
 
     assert results == [Saved.STALE] * 4 + [Saved.YES] * 2
-    assert isinstance(error, Exception)
+    assert isinstance(invalid_result, Exception)
     versions = reads.versions(database, [write.row.id for write in batch])
     assert versions == {"taken": 1, "overtaken": 2, "reused": 1, "ok": 2, "new": 1, "invalid": 1}
+
+
+def test_quick_writer_commits_a_usual_batch_and_leaves_any_other_untouched(tmp_path):
+    migrate(database := Database(url := f"sqlite:///{tmp_path}/a.db"))
+    quick, one, other = QuickWriter(database), Driven("one"), Driven("other")
+    assert quick.save([one.write(), inserted := other.write()]) == [Saved.YES] * 2
+    decided = one.write(DONE)
+
+    assert quick.save([decided, inserted]) is None
+    assert quick.save([Driven("new").write(), Write(inserted.row._replace(version=7))]) is None
+    assert quick.save([Driven("locking", mode="saga", locks=["a"]).write()]) is None
+    for rival in (database, Database(url)):
+        with rival.writing():
+            assert quick.save([decided]) is None
+
+    assert reads.versions(database, ["one", "other", "new", "locking"]) == {"one": 1, "other": 1}
+    assert quick.save([decided]) == [Saved.YES]
+    with database.without_waiting() as connection:
+        assert connection.execute("PRAGMA synchronous").fetchone() == (2,)
 
 
 def test_of_racing_writers_exactly_one_wins_each_row(database, database_url):
