@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -23,11 +23,10 @@ from coordinator.local import runs
 from coordinator.local.registry import Registry, method_of
 from coordinator.local.runs import SagaRun
 from coordinator.local.saga import Saga
-from coordinator.local.transport import LocalTransport, current_call
+from coordinator.local.transport import LocalTransport
 from coordinator.local.workers import Loops
 from coordinator.modes.addresses import host_of
 from coordinator.modes.record import UNFINISHED
-from coordinator.service import queries
 from coordinator.settings import SettingsError, load_settings
 from coordinator.store.database import Database
 from coordinator.web import dispatch
@@ -50,6 +49,9 @@ IN_MEMORY = "sqlite://"
 RECOVERY_POLL_SECONDS = 0.1
 
 log = logging.getLogger("tcc.local")
+
+# Set inside a step: the coordinator that called it, and the call.
+_caller: "contextvars.ContextVar[tuple[Coordinator, Call] | None]" = contextvars.ContextVar("caller", default=None)
 
 
 class _Errors(dict[str, BaseException]):
@@ -106,7 +108,7 @@ class Coordinator(Client):
         **options: Unpack[Options],
     ) -> SagaRun:
         """Run a saga, whose context starts as `input`. Raises `Aborted`, with a step's exception as its cause."""
-        id, call = choose_id(id), current_call.get()
+        id, call = choose_id(id), self._calling_step()
         if call and (held := set(call.transaction.locks).intersection(options.get("locks") or ())):
             raise RequestError(409, "deadlock", f"the saga of the calling step holds {min(held)!r}", "locks")
         errors = self._errors.setdefault(id, _Errors())
@@ -137,7 +139,7 @@ class Coordinator(Client):
 
     def wait(self, id: str, timeout: float | None = None) -> SagaRun:
         """The transaction once it has finished, with either outcome, or as it stands after `timeout` seconds."""
-        if timeout is None and (call := current_call.get()) and call.transaction.id == id:
+        if timeout is None and (call := self._calling_step()) and call.transaction.id == id:
             raise RequestError(409, "deadlock", "a step cannot wait for the end of its own transaction", "id")
         return runs.with_values(self._database(), super().wait(id, timeout))
 
@@ -161,17 +163,9 @@ class Coordinator(Client):
         """
         deadline, database = self.now() + timeout, self._database()
         ids = list(dict.fromkeys(one.id for state in UNFINISHED for one in self.list(state=state, limit=None)))
-        ours = []
-        for id in ids:
-            if missing := runs.lacking(queries.read(database, id), self._registry):
-                log.warning("transaction %s is left unfinished: nothing is registered at %s", id, missing[0])
-            else:
-                ours.append(id)
-        quiet_passes = 0
-        while ours and quiet_passes < 2 and self.now() < deadline:  # One that ends may free another's lock.
-            is_moving = any(runs.is_moving(database, queries.read(database, id)) for id in ours)
-            quiet_passes = 0 if is_moving else quiet_passes + 1
-            self.sleep(RECOVERY_POLL_SECONDS if is_moving else 0)
+        ours = [id for id in ids if runs.is_served(database, id, self._registry)]
+        while not runs.have_come_to_rest(database, ours) and self.now() < deadline:
+            self.sleep(RECOVERY_POLL_SECONDS)
         return [self.get(id) for id in ids]
 
     def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
@@ -202,10 +196,11 @@ class Coordinator(Client):
     @contextmanager
     def _place_given_up(self) -> Iterator[None]:
         """A step that waits for the coordinator must not keep a place that the steps it waits for need."""
-        if (call := current_call.get()) is None:
+        if (caller := _caller.get()) is None:
             yield
             return
-        engine = self._open().runtime().engine
+        owner, call = caller
+        engine = owner._open().runtime().engine
         count = partial(engine.dispatcher.count_in_flight, host_of(call.url), call.branch.plan.depth)
         engine.loop.call_soon_threadsafe(count, -1)
         try:
@@ -228,8 +223,18 @@ class Coordinator(Client):
     def _transports(self) -> Mapping[str, Transport]:
         return {"local": LocalTransport(self._registry, self._loops, self._surroundings, self._note_error)}
 
-    def _surroundings(self) -> AbstractContextManager[Any]:
-        return self._app.app_context() if self._app else nullcontext()
+    @contextmanager
+    def _surroundings(self, call: Call) -> Iterator[None]:
+        token = _caller.set((self, call))
+        try:
+            with self._app.app_context() if self._app else nullcontext():
+                yield
+        finally:
+            _caller.reset(token)
+
+    def _calling_step(self) -> Call | None:
+        caller = _caller.get()
+        return caller[1] if caller and caller[0] is self else None
 
     def _note_error(self, call: Call, error: BaseException) -> None:
         errors = self._errors.get(call.transaction.id)

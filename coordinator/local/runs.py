@@ -1,5 +1,6 @@
 """What the store says about the runs of this process."""
 
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,8 @@ from coordinator.store import locks
 from coordinator.store.database import Database
 from tcc.client import Transaction
 from tcc.protocol import Outcome
+
+log = logging.getLogger("tcc.local")
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,33 @@ def with_values(database: Database, transaction: Transaction) -> SagaRun:
     )
 
 
-def lacking(rules: Rules, registry: Registry) -> list[str]:
-    """The local addresses that the transaction needs and this process does not have."""
+def is_served(database: Database, id: str, registry: Registry) -> bool:
+    """Whether this process has all the functions that the transaction needs. Warns if not."""
+    rules = queries.read(database, id)
     named = [url for branch in rules.transaction.user_branches() for url in addresses.urls_of(branch.plan)]
-    return [url for url in (*rules.future_urls(), *named) if url.startswith("local:") and not registry.serves(url)]
+    for url in (*rules.future_urls(), *named):
+        if url.startswith("local:") and not registry.serves(url):
+            log.warning("transaction %s is left unfinished: nothing is registered at %s", id, url)
+            return False
+    return True
 
 
-def is_moving(database: Database, rules: Rules) -> bool:
-    """False once it has finished, is stuck, or waits for a pending step or for somebody else's lock."""
+def have_come_to_rest(database: Database, ids: list[str]) -> bool:
+    """Removes from the list those that it finds finished."""
+    for _ in range(2):  # One that ends during the first look may free the lock of one that was looked at before.
+        for position in reversed(range(len(ids))):
+            rules = queries.read(database, ids[position])
+            if rules.transaction.state in FINISHED:
+                del ids[position]
+            elif _is_moving(database, rules):
+                return False
+    return True
+
+
+def _is_moving(database: Database, rules: Rules) -> bool:
+    """False if it is stuck, or waits for a pending step or for somebody else's lock."""
     transaction, calls = rules.transaction, rules.calls
-    if transaction.state in FINISHED or transaction.stuck:
+    if transaction.stuck:
         return False
     if calls.flying or not calls.waiting:
         return True

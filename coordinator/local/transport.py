@@ -5,8 +5,8 @@ import logging
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
@@ -19,15 +19,14 @@ from coordinator.local.registry import Registry, method_of, read_address
 from coordinator.local.saga import Function, Saga
 from coordinator.local.workers import Loops, Turn
 from coordinator.modes.functions import BAD_CONTEXT, REPORT_STATUS, Report, is_function
+from coordinator.modes.record import Progress
 from tcc import exact_json, protocol
 from tcc.errors import OutcomeUnknown, Pending, Refused, RequestError
 from tcc.participant import Participant
 from tcc.participant import wire as replies
-from tcc.protocol import ACTION, Outcome
+from tcc.protocol import ACTION, COMPENSATE, Outcome
 
 log = logging.getLogger("tcc.local")
-
-current_call: ContextVar[Request | None] = ContextVar("current_call", default=None)
 
 
 class LocalTransport:
@@ -37,7 +36,7 @@ class LocalTransport:
         self,
         registry: Registry,
         loops: Loops,
-        surroundings: Callable[[], AbstractContextManager[Any]],
+        surroundings: Callable[[Request], AbstractContextManager[Any]],
         on_error: Callable[[Request, BaseException], None],
     ) -> None:
         loops.leave_inherited()
@@ -63,6 +62,8 @@ class LocalTransport:
         elif isinstance(target, Participant) and not is_step:
             return await self._ask_participant(request, target, member or request.operation)
         elif not isinstance(target, Saga) and not is_step and (method := method_of(target, member)):
+            if request.operation == COMPENSATE and _only_refused(request.branch.progress):
+                return Response(200)  # As a barrier would: there is nothing to undo.
             return await self._in_turn(request, partial(self._call_method, request, method, arguments))
         return _response(replies.error(404, "no_function", f"{request.url} has no function for {request.operation}"))
 
@@ -97,12 +98,8 @@ class LocalTransport:
     # The rest runs on worker threads.
 
     def _call(self, request: Request, function: Callable[..., Any], *arguments: Any) -> Any:
-        token = current_call.set(request)
-        try:
-            with self._surroundings():
-                return self._loops.call(function, *arguments)
-        finally:
-            current_call.reset(token)
+        with self._surroundings(request):
+            return self._loops.call(function, *arguments)
 
     def _act(self, request: Request, function: Function, context: Context) -> Response:
         report, returned = Report(Outcome.DONE), None
@@ -146,6 +143,11 @@ class LocalTransport:
         id = request.transaction.id
         log.warning("%s of %s failed in transaction %s", request.operation, request.url, id, exc_info=error)
         return _response(replies.error(500, type(error).__name__, _describe(error)))
+
+
+def _only_refused(progress: Progress) -> bool:
+    statuses = {attempt.status for attempt in progress.history if attempt.operation == ACTION}
+    return statuses == {HTTPStatus.CONFLICT} and not progress.unanswered
 
 
 def _is_interruption(error: BaseException) -> bool:

@@ -64,6 +64,8 @@ class SagaRules(Rules):
             event = structs.replace(event, reply=reply)
             if step.progress.operation == ACTION:
                 step.progress.data = (step.progress.data or {}) | changes
+                if reply.code == functions.BAD_CONTEXT:  # It did return, and its compensation may need the result.
+                    step.progress.result = reply.result
                 self.calls.changed.add(step.name)
         super().replied(event)
 

@@ -70,4 +70,4 @@ def holders(database: Database, names: list[str]) -> dict[str, str]:
     """The id of the transaction that holds each of these locks, if one does."""
     with database.reading() as connection:
         rows = connection.execute(select(locks.c.name, locks.c.transaction_id).where(locks.c.held.in_(names)))
-        return dict(rows.tuples().all())
+        return dict(rows.all())
