@@ -19,7 +19,7 @@ from coordinator.modes.events import Event
 from coordinator.modes.record import State, Transaction
 from coordinator.modes.rules import Rules
 from coordinator.settings import Settings
-from coordinator.store import alerts, claims, nodes, reads, writes
+from coordinator.store import claims, nodes, reads, writes
 from coordinator.store.database import Database, describe_error
 from coordinator.store.quick import QuickWriter
 from coordinator.store.reads import Damaged, Loaded
@@ -187,13 +187,8 @@ class Engine:
         log.error("the transaction cannot be processed", exc_info=error, extra={"transaction": id})
         now = self.clock.now()
 
-        def mark() -> None:
-            if claims.set_aside(self.database, id, "coordinator load damaged record", now + SET_ASIDE_SECONDS):
-                alert = alerts.Alert("stuck", id, "coordinator", None, "damaged record; the coordinator's log says why")
-                alerts.add(self.database, f"{self.node[:12]}{now:.6f}", alert, now)
-
         async def run() -> None:
-            await self.offload(mark)
+            await self.offload(claims.set_aside, self.database, id, now, now + SET_ASIDE_SECONDS)
 
         self.spawn(run())
 

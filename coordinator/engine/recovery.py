@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from coordinator.engine.dispatcher import CLAIM_BATCH
 from coordinator.engine.lanes import read_lane
+from coordinator.modes.addresses import host_of
 from coordinator.store import claims, nodes
 from coordinator.store.claims import Backlog
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 HEARTBEAT_SECONDS = 1.0
 CLAIM_SECONDS = 0.25
+ABANDONED_SECONDS = 300.0
 _BUSY_PAUSE_SECONDS = 0.02
 
 
@@ -113,7 +115,11 @@ class Recovery:
         if due_at is None or due_at > engine.clock.now():
             return
         lane = read_lane(backlog.lane)
-        if not all(engine.dispatcher.serves(url) for url in lane.needs):
+        if lacking := next((url for url in lane.needs if not engine.dispatcher.serves(url)), None):
+            now = engine.clock.now()
+            if not stuck and due_at < now - ABANDONED_SECONDS:
+                arguments = (backlog.lane, host_of(lacking), now, now - ABANDONED_SECONDS)
+                await engine.offload(claims.flag_abandoned, engine.database, *arguments)
             return
         # Leave room for new transactions, in memory and in the queue for the store.
         while engine.queued_work > CLAIM_BATCH:

@@ -86,7 +86,7 @@ class Rows:
         is_end = transaction.finished_at is not None and last is not None and last.finished_at is None
         request_locks = transaction.locks if last is None and transaction.finished_at is None else []
         release_locks = is_end and bool(transaction.locks)
-        return Write(row, Extras(encoded, request_locks, release_locks, alerts.as_row(alert, now) if alert else None))
+        return Write(row, Extras(encoded, request_locks, release_locks, alert, now))
 
     def _place(self, now: float, node: str, keeps_timer: bool) -> tuple[str | None, str, float]:
         rules = self.rules
@@ -111,7 +111,7 @@ class Rows:
     def _alert(self, culprit: Branch | None) -> alerts.Alert:
         id = self.rules.transaction.id
         if culprit:
-            return alerts.Alert("stuck", id, _host_awaited(culprit), culprit.name, culprit.progress.last_error)
+            return alerts.Alert("stuck", id, _blamed(culprit), culprit.name, culprit.progress.last_error)
         return alerts.Alert("recovered", id, ((self.last and self.last.cause) or "").partition(" ")[0])
 
     def _note_branch(self, name: str) -> None:
@@ -134,7 +134,11 @@ def _host_awaited(branch: Branch) -> str:
     return addresses.host_of(addresses.url_of(branch.plan, branch.progress.operation or ""))
 
 
+def _blamed(branch: Branch) -> str:
+    return _host_awaited(branch) or alerts.COORDINATOR
+
+
 def _cause(branch: Branch) -> str:
     kind = (branch.progress.last_error or "unknown").partition(":")[0]
-    cause = f"{_host_awaited(branch)} {branch.progress.operation} {kind}"
+    cause = f"{_blamed(branch)} {branch.progress.operation} {kind}"
     return cause.encode()[:CAUSE_LENGTH].decode(errors="ignore")

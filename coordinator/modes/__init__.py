@@ -13,15 +13,16 @@ _MODES = {
     "undo": "undo:UndoRules",
     "machine": "machine.rules:MachineRules",
 }
+_VARIANTS = {"dtm-tcc": "dtm:DtmTccRules", "dtm-saga": "dtm:DtmSagaRules", "dtm-msg": "dtm:DtmMessageRules"}
 MODE_NAMES = tuple(_MODES)
 
 
 @cache
 def _rules_class(mode: str) -> type[Rules]:
-    module, name = _MODES[mode].split(":")
+    module, name = (_MODES | _VARIANTS)[mode].split(":")
     found: type[Rules] = getattr(import_module(f"{__name__}.{module}"), name)
     return found
 
 
 def rules_for(transaction: Transaction) -> Rules:
-    return _rules_class(transaction.mode)(transaction)
+    return _rules_class(transaction.variant or transaction.mode)(transaction)

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec import structs
 
-from coordinator.modes import addresses
+from coordinator.modes import addresses, retry
 from coordinator.modes.events import (
     Abort,
     AddBranch,
@@ -12,6 +12,7 @@ from coordinator.modes.events import (
     Complete,
     Deferred,
     Event,
+    Instruction,
     Lost,
     Queued,
     Repair,
@@ -61,6 +62,8 @@ def apply(rules: Rules, event: Event, now: float) -> None:
             _retry_now(rules, event)
         case Resolve():
             _resolve(rules, event)
+        case Instruction():
+            event.carry_out(rules)
         case _:
             assert_never(event)
 
@@ -75,6 +78,8 @@ def _add_branch(rules: Rules, event: AddBranch) -> None:
     elif transaction.state in COMMIT_DECIDED:
         raise _already_committed(rules)
     elif transaction.state is State.RUNNING:
+        if event.retry:
+            plan = structs.replace(plan, retry=retry.amended(transaction.retry, event.retry, "retry"))
         rules.add_branch(plan, event.tried)
 
 

@@ -1,5 +1,8 @@
 """What can happen to a transaction. Applying an event twice does no harm: after a lost commit, the engine will."""
 
+from collections.abc import Callable
+from typing import Any
+
 from msgspec import Raw, Struct
 
 from coordinator.modes.record import ABSENT, Plan
@@ -58,6 +61,7 @@ class AddBranch(Struct):
     plan: Plan
     run: str | None = None
     tried: bool = False  # The caller makes the try itself.
+    retry: dict[str, Any] = {}  # How the branch's policy differs from the transaction's.
 
 
 class Commit(Struct):
@@ -90,5 +94,11 @@ class Resolve(Struct):
     note: str
 
 
-Command = AddBranch | Commit | Abort | Complete | RetryNow | Resolve
+class Instruction(Struct):
+    """A variant's own command. It is given the rules, and either obeys or raises `RequestError` and changes nothing."""
+
+    carry_out: Callable[[Any], None]
+
+
+Command = AddBranch | Commit | Abort | Complete | RetryNow | Resolve | Instruction
 Event = Replied | Lost | Deferred | Queued | Woken | Command

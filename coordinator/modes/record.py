@@ -170,6 +170,7 @@ class Transaction(Struct, omit_defaults=True):
     locks: list[str] = []
     undo_of: tuple[str, str] | None = None  # The id and run whose barrier keys the calls carry.
     audit: list[AuditEntry] = []
+    variant: str | None = None  # Rules that differ from the mode's usual ones, such as another coordinator's.
     data: Any = None  # The mode's own. Stored at every write, so it must stay small.
     input: Raw = ABSENT  # The mode's own. Never changes, and may be large.
     branches: dict[str, Branch] = {}

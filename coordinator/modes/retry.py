@@ -1,11 +1,26 @@
 """How long to wait before calling again."""
 
+from typing import Any
 from zlib import crc32
 
+from msgspec import structs
+
 from coordinator.modes.record import Retry
+from tcc.errors import RequestError
 
 LONGEST_POLL_SECONDS = 3600.0
 LONGEST_RETRY_AFTER_SECONDS = 30 * 86400.0
+
+
+def amended(base: Retry, changes: dict[str, Any], field: str) -> Retry:
+    """A limit that is given alone moves the other out of its way."""
+    retry = structs.replace(base, **changes)
+    if retry.interval <= retry.max_interval:
+        return retry
+    if "interval" in changes and "max_interval" in changes:
+        raise RequestError(400, "invalid", "Must not be less than interval.", f"{field}.max_interval")
+    given = changes.get("interval") or changes["max_interval"]
+    return structs.replace(retry, interval=given, max_interval=given)
 
 
 def backoff(policy: Retry, failures: int, seed: str) -> float:

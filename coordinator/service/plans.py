@@ -5,12 +5,13 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct, structs
+from msgspec import Raw, Struct
 
 from coordinator.engine import guard
 from coordinator.engine.engine import Engine
 from coordinator.modes import addresses
 from coordinator.modes.record import ABSENT, EMPTY_OBJECT, Operation, Plan, Retry
+from coordinator.modes.retry import amended
 from tcc import exact_json
 from tcc.errors import RequestError
 from tcc.protocol import ACTION, CANCEL, COMPENSATE, CONFIRM, TRY
@@ -55,21 +56,11 @@ def make_plan(
     plan.headers = data.get("headers", {})
     plan.idempotent = data.get("idempotent", False)
     plan.call_timeout = data.get("call_timeout")
-    plan.retry = make_retry(retry, data["retry"], f"{path}retry") if "retry" in data else None
+    plan.retry = amended(retry, data["retry"], f"{path}retry") if "retry" in data else None
     plan.inputs = data.get("inputs", {})
     plan.pivot = data.get("pivot", False)
     plan.timeout = data.get("timeout")
     return plan
-
-
-def make_retry(base: Retry, changes: dict[str, Any], field: str) -> Retry:
-    retry = structs.replace(base, **changes)
-    if retry.interval <= retry.max_interval:
-        return retry
-    if "interval" in changes and "max_interval" in changes:
-        raise RequestError(400, "invalid", "Must not be less than interval.", f"{field}.max_interval")
-    given = changes.get("interval") or changes["max_interval"]
-    return structs.replace(retry, interval=given, max_interval=given)
 
 
 def check_address(engine: Engine, url: str, field: str, takes_result: bool = False) -> None:

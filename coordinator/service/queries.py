@@ -23,6 +23,7 @@ def read(database: Database, id: str) -> Rules:
         raise asks.not_found(id[:128])
     if isinstance(loaded, reads.Damaged):
         raise asks.damaged(id)
+    loaded.transaction.stuck = loaded.row.stuck
     return rules_for(loaded.transaction)
 
 

@@ -9,7 +9,7 @@ from marshmallow import Schema
 from msgspec import Raw, Struct
 
 from coordinator.engine.engine import Engine
-from coordinator.modes import graph
+from coordinator.modes import graph, retry
 from coordinator.modes.record import (
     DEFAULT_CALL_TIMEOUT,
     DEFAULT_RETRY,
@@ -79,7 +79,7 @@ def _new_transaction(engine: Engine, mode: str, data: dict[str, Any]) -> Transac
     if "locks" in data:
         transaction.locks = sorted(set(data["locks"]))
     if "retry" in data:
-        transaction.retry = plans.make_retry(DEFAULT_RETRY, data["retry"], "retry")
+        transaction.retry = retry.amended(DEFAULT_RETRY, data["retry"], "retry")
     if "notify" in data:
         transaction.notify = data["notify"]
         plans.check_address(engine, data["notify"], "notify")

@@ -70,7 +70,7 @@ async def add_branch(engine: Engine, id: str, body: bytes) -> Answer:
     plan.parent, plan.fingerprint = data.get("parent"), plans.fingerprint(plans.content_of(data))
     # An abort is told at once: a parent that waits here may be holding up its own cancel.
     answer, until = partial(_tried_branch, plan.name), partial(_is_tried_or_aborted, plan.name)
-    return await _ask(engine, id, AddBranch(plan, run), answer, until, wait)
+    return await _ask(engine, id, AddBranch(plan, run, retry=data.get("retry", {})), answer, until, wait)
 
 
 async def commit(engine: Engine, id: str, body: bytes) -> Answer:

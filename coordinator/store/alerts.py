@@ -1,14 +1,15 @@
 """Alerts wait here until the alert URL has taken them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import delete, func, insert, select, tuple_, update
+from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
 
 from coordinator.store.database import Database
 from coordinator.store.tables import alerts
 
+COORDINATOR = "coordinator"  # Stands for the participant when none is to blame.
 BATCH_ROWS = 5000
 _KEYS_AT_ONCE = 400
 
@@ -27,13 +28,10 @@ class Stored(NamedTuple):
     alert: Alert
 
 
-def as_row(alert: Alert, now: float) -> dict[str, Any]:
-    return {"at": now, "due_at": now, "data": msgspec.json.encode(alert)}
-
-
-def add(database: Database, key: str, alert: Alert, now: float) -> None:
-    with database.writing() as connection:
-        connection.execute(insert(alerts), as_row(alert, now) | {"run": key, "version": 0})
+def add(connection: Connection, run: str, version: int, alert: Alert, now: float) -> None:
+    """In the commit that makes this version of the transaction."""
+    row = {"run": run, "version": version, "at": now, "due_at": now, "data": msgspec.json.encode(alert)}
+    connection.execute(insert(alerts), row)
 
 
 def span(database: Database, now: float) -> tuple[float, float] | None:

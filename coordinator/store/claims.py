@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, false, func, select, update
 
+from coordinator.store import alerts
 from coordinator.store.database import Database
-from coordinator.store.tables import NOBODY, WOKEN, transactions
+from coordinator.store.tables import CAUSE_LENGTH, NOBODY, WOKEN, transactions
 
 BATCH_ROWS = 500
 _columns = transactions.c
@@ -71,13 +72,30 @@ def wake(database: Database, lane: str, now: float) -> None:
             pass
 
 
-def set_aside(database: Database, id: str, cause: str, until: float) -> bool:
-    """Shows a transaction that cannot be processed as stuck. True if it was not shown so before."""
+def set_aside(database: Database, id: str, now: float, until: float) -> None:
+    """Shows a transaction that cannot be processed as stuck, and leaves it alone for a while."""
     row = (_columns.id == id) & _columns.owner.is_not(None)
     with database.writing() as connection:
-        before = connection.execute(select(_columns.cause).where(row).with_for_update()).first()
-        connection.execute(update(transactions).where(row).values(owner=NOBODY, stuck=True, cause=cause, due_at=until))
-    return before is not None and before.cause != cause
+        _show_as_stuck(connection, row, alerts.COORDINATOR, "damaged record", now)
+        connection.execute(update(transactions).where(row).values(owner=NOBODY, due_at=until))
+
+
+def flag_abandoned(database: Database, lane: str, host: str, now: float, due_before: float) -> None:
+    """Shows as stuck what has long been due in a lane, because no running coordinator can make its calls."""
+    waiting = (_columns.owner == NOBODY) & (_columns.lane == lane) & (_columns.stuck == false())
+    with database.writing() as connection:
+        overdue = waiting & (_columns.due_at > WOKEN) & (_columns.due_at < due_before)
+        _show_as_stuck(connection, overdue, host, "no running coordinator can call it", now)
+
+
+def _show_as_stuck(connection: Connection, condition: ColumnElement[bool], host: str, error: str, now: float) -> None:
+    """Changes the row and not the record, so the transaction's next write takes the flag back."""
+    cause = f"{host} resume {error}".encode()[:CAUSE_LENGTH].decode(errors="ignore")
+    found = select(_columns.id, _columns.run, _columns.version).where(condition, _columns.cause.is_distinct_from(cause))
+    for id, run, version in connection.execute(found.limit(BATCH_ROWS).with_for_update(skip_locked=True)).all():
+        flag = update(transactions).where(_columns.id == id).values(stuck=True, cause=cause, version=version + 1)
+        connection.execute(flag)
+        alerts.add(connection, run, version + 1, alerts.Alert("stuck", id, host, None, error), now)
 
 
 def _change_some(

@@ -10,7 +10,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, delete, insert, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from coordinator.store import locks, tables
+from coordinator.store import alerts, locks, tables
 from coordinator.store.database import Database
 from coordinator.store.records import Encoded
 from tcc.sql import is_retryable
@@ -41,7 +41,8 @@ class Extras(Struct):
     encoded: Encoded
     request_locks: list[str]
     release_locks: bool
-    alert: dict[str, Any] | None
+    alert: alerts.Alert | None
+    now: float
 
 
 class Write(Struct):
@@ -174,4 +175,4 @@ def _write_extras(connection: Connection, row: Row, extras: Extras) -> None:
     if extras.release_locks:
         locks.release(connection, row.run)
     if extras.alert:
-        connection.execute(insert(tables.alerts), extras.alert | {"run": row.run, "version": row.version})
+        alerts.add(connection, row.run, row.version, extras.alert, extras.now)

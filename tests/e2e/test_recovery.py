@@ -12,6 +12,12 @@ import pytest
 import requests
 from sqlalchemy import create_engine, text
 
+from coordinator.engine.rows import Rows
+from coordinator.modes import rules_for
+from coordinator.modes.record import Branch, Plan, Progress, Transaction
+from coordinator.store.database import Database
+from coordinator.store.records import Layout
+from coordinator.store.writes import save
 from tcc.protocol import new_id
 from tests.support.api import QUICK, Guarded, ending, get, listed, post, stuck, tcc
 from tests.support.databases import MariaDBServer, PostgresServer
@@ -224,6 +230,22 @@ def test_dead_host_is_probed_and_its_alerts_are_summarised(start, start_coordina
 
     recorder.script("/a/confirm", 200)
     assert {ending(coordinator, id)["state"] for id in ids} == {"committed"}
+
+
+def test_work_that_no_coordinator_can_do_shows_as_stuck(start_coordinator, database_url, recorder):
+    coordinator = start_coordinator(database=database_url, alert_url=f"{recorder.url}/alerts")
+    database = Database(database_url)
+    for id, age in (("abandoned", 400), ("recent", 10)):
+        step = {"a": Branch(Plan("a", "local:signup/a"), Progress())}
+        rules = rules_for(Transaction(id, id, "saga", now := time.time() - age, branches=step))
+        rules.plan_calls(now, None)
+        save(database, [Rows(rules, None, Layout()).next_write(now, "gone", keeps_timer=False)])
+    database.close()
+
+    [alert] = recorder.wait_for("/alerts")
+
+    assert (alert.json["ids"], alert.json["participant"]) == (["abandoned"], "local:signup")
+    assert [get(coordinator, id)["stuck"] for id in ("abandoned", "recent")] == [True, False]
 
 
 def test_full_coordinator_refuses_before_it_stores(start_coordinator, recorder):

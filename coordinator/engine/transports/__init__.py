@@ -17,6 +17,11 @@ class Request(Struct):
     branch: Branch
     operation: str
     attempt: int
+    query: str = ""  # Added to the URL's own. Kept apart, so that what is known about the URL can be cached.
+
+    @property
+    def full_url(self) -> str:
+        return f"{self.url}{'&' if '?' in self.url else '?'}{self.query}" if self.query else self.url
 
 
 class Response(Struct):

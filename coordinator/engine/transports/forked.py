@@ -37,7 +37,7 @@ class ForkedHttpTransport(HttpTransport):
         try:
             with self._session.request(
                 request.method,
-                request.url,
+                request.full_url,
                 data=request.body,
                 headers=request.headers,
                 timeout=request.timeout,

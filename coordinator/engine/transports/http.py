@@ -90,7 +90,8 @@ class HttpTransport:
 
     async def _exchange(self, pin: tuple[str, str] | None, request: Request) -> Response:
         client = self._clients.get(pin) or self._new_client(pin)
-        builder = client.request(request.method, request.url).headers(request.headers).timeout(_span(request.timeout))
+        builder = client.request(request.method, request.full_url).headers(request.headers)
+        builder = builder.timeout(_span(request.timeout))
         if request.body:
             builder = builder.body_bytes(request.body)
         async with builder.build_streamed() as response:

@@ -4,7 +4,7 @@ import pytest
 
 from coordinator.modes import commands, rules_for
 from coordinator.modes.events import Abort, AddBranch, Commit, Lost, Replied, Reply, Resolve
-from coordinator.modes.record import DEFAULT_RETRY, Branch, Plan, Progress, Transaction
+from coordinator.modes.record import DEFAULT_RETRY, Branch, Plan, Progress, Retry, Transaction
 from coordinator.modes.retry import backoff, poll_delay
 from tcc.errors import RequestError
 from tcc.protocol import classify
@@ -57,6 +57,13 @@ def test_branch_that_comes_after_the_deadline_is_never_called():
 
     assert story.then(AddBranch(Plan("a", "http://a")), after=31) == []
     assert story.transaction.state == "aborted"
+
+
+def test_added_branch_amends_the_transactions_retry_policy():
+    story = Story(open=True, retry=Retry(attempts=7, interval=2))
+    story.then(AddBranch(Plan("a", "http://a"), retry={"max_interval": 1}))
+
+    assert story.transaction.branches["a"].plan.retry == Retry(attempts=7, interval=1, max_interval=1)
 
 
 def test_late_replies_to_an_overtaken_try_change_nothing():
