@@ -1,0 +1,1 @@
+"""A bank of real processes that moves money while its coordinators, branches and database are killed and frozen."""

@@ -1,0 +1,76 @@
+"""One bank: a participant with accounts, which journals every effect in the same local transaction."""
+
+import sys
+from decimal import Decimal
+
+import uvicorn
+from sqlalchemy import create_engine, text
+
+from tcc import Client, Participant, Refused
+
+ACCOUNTS = 200
+CLOSED_ACCOUNT = ACCOUNTS  # Has no row, so the bank refuses it.
+OPENING_BALANCE = Decimal("1000.00")
+
+_TABLES = f"""
+CREATE TABLE accounts (id int PRIMARY KEY, balance numeric, held numeric DEFAULT 0, incoming numeric DEFAULT 0);
+CREATE TABLE journal (
+    number bigserial, transfer text, branch text, operation text, account int, amount numeric,
+    at float8 DEFAULT extract(epoch FROM clock_timestamp())
+);
+INSERT INTO accounts SELECT id, {OPENING_BALANCE} FROM generate_series(0, {ACCOUNTS - 1}) AS id;
+"""
+
+_POST = text("""
+WITH changed AS (
+    UPDATE accounts SET balance = balance + :balance, held = held + :held, incoming = incoming + :incoming
+    WHERE id = :account AND (balance >= :needed OR :needed = 0) RETURNING id
+)
+INSERT INTO journal (transfer, branch, operation, account, amount)
+SELECT :transfer, :branch, :operation, id, :amount FROM changed RETURNING number
+""")
+
+
+def movement(operation, amount):
+    """What an operation adds to an account's (balance, held, incoming). A negative amount is a debit."""
+    debit, credit = max(-amount, 0), max(amount, 0)
+    return {
+        "try": (-debit, debit, credit),
+        "confirm": (credit, -debit, -credit),
+        "cancel": (debit, -debit, -credit),
+        "action": (amount, 0, 0),
+        "compensate": (-amount, 0, 0),
+    }[operation]
+
+
+def post(session, branch):
+    account, amount = branch.payload["account"], Decimal(branch.payload["amount"])
+    if branch.operation == "try" and (onward := branch.payload.get("onward")):
+        # Before the account is locked, or two banks could wait for each other.
+        branch.try_(onward["name"], onward["url"], onward["payload"])
+    changes = dict(zip(("balance", "held", "incoming"), map(Decimal, movement(branch.operation, amount)), strict=True))
+    needed = max(-amount, 0) if branch.operation in ("try", "action") else 0
+    entry = {"transfer": branch.transaction_id, "branch": branch.name, "operation": branch.operation}
+    number = session.scalar(_POST, entry | changes | {"account": account, "amount": amount, "needed": Decimal(needed)})
+    if number is None:
+        raise Refused("the account is closed, or short of money")
+    return {"entry": number, "moved": abs(amount)}
+
+
+def participant(engine):
+    bank = Participant("bank", engine, coordinator=Client(retry_for=1))
+    for register in (bank.try_, bank.confirm, bank.cancel, bank.action, bank.compensate):
+        register(post)
+    return bank
+
+
+def open_accounts(engine):
+    participant(engine).create_tables()
+    with engine.begin() as connection:
+        connection.exec_driver_sql(_TABLES)
+
+
+if __name__ == "__main__":
+    database, port = sys.argv[1:]
+    app = participant(create_engine(database, pool_size=32, max_overflow=32, pool_use_lifo=True)).asgi()
+    uvicorn.run(app, host="127.0.0.1", port=int(port), interface="asgi3", lifespan="off", log_level="error")

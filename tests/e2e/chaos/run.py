@@ -1,0 +1,90 @@
+"""One run: transfers under faults, a quiet time in which everything must finish unaided, and the evidence."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from sqlalchemy import select, text
+
+from coordinator.store import tables
+from tests.e2e.chaos.audit import Account, Entry, Evidence, audit
+from tests.e2e.chaos.callers import Balancer, Callers
+from tests.e2e.chaos.cluster import running_cluster
+from tests.e2e.chaos.faults import Saboteur, draw_faults
+from tests.e2e.chaos.transfers import draw_transfers
+from tests.support.processes import wait_until
+
+CALLERS = 48
+SETTLE_SECONDS = 45
+# Lines that a coordinator logs only for a bug of its own.
+BUG_MARKS = ("cannot be processed", "failed inside the coordinator")
+
+
+@dataclass
+class Report:
+    evidence: Evidence
+    findings: list[str]
+    faults: list
+    statuses: Counter  # Of the coordinators' replies.
+    logs: dict[str, str]
+
+
+def run(seed, count, time_limit, say=lambda line: None):
+    """The seed fixes the transfers and the faults. How they interleave is left to the machine."""
+    transfers, faults = draw_transfers(seed, count), draw_faults(seed, count)
+    with running_cluster() as cluster:
+        client = Balancer([coordinator.url for coordinator in cluster.coordinators], cluster.token, seed)
+        callers = Callers(client, [bank.url for bank in cluster.banks])
+        findings = []
+        try:
+            asyncio.run(asyncio.wait_for(_load(cluster, client, callers, transfers, faults, say), time_limit))
+        except TimeoutError:
+            findings.append(f"the transfers were not made within {time_limit:g} s")
+            cluster.database.start()
+        else:
+            say("waiting for everything to finish")
+            _settle(cluster)
+            findings += [f"{name} ended by itself" for name, one in cluster.processes.items() if not one.running]
+        evidence = _collect(cluster, transfers, callers.answers)
+        logs = {name: process.output for name, process in cluster.processes.items()}
+    findings += [f"{name} logged: {mark}" for name, log in logs.items() for mark in BUG_MARKS if mark in log]
+    findings += [f"{client.statuses[500]} replies had the status 500"] if client.statuses[500] else []
+    return Report(evidence, findings + audit(evidence), faults, client.statuses, logs)
+
+
+async def _load(cluster, client, callers, transfers, faults, say):
+    places, due, started = asyncio.Semaphore(CALLERS), deque(faults), time.monotonic()
+    async with client, asyncio.TaskGroup() as tasks:
+        saboteur = Saboteur(cluster, tasks)
+        for number, transfer in enumerate(transfers):
+            await places.acquire()
+            while due and due[0].before <= number:
+                await saboteur.begin(fault := due.popleft())
+                say(f"{time.monotonic() - started:5.0f} s {number:7} transfers   {fault}")
+            tasks.create_task(callers.make(transfer)).add_done_callback(lambda _: places.release())
+
+
+def _settle(cluster):
+    unfinished = select(tables.transactions.c.id).where(tables.transactions.c.owner.is_not(None)).limit(1)
+    with contextlib.suppress(AssertionError):  # The audit names what is left.
+        wait_until(lambda: not _rows(cluster.store, unfinished), timeout=SETTLE_SECONDS)
+
+
+def _collect(cluster, transfers, answers):
+    columns = tables.transactions.c
+    stored = _rows(cluster.store, select(columns.id, columns.run, columns.state))
+    states = {row.id: row.state for row in stored}
+    undone = {row.id for row in stored if f"undo-{row.run}" in states}
+    locks = [row.name for row in _rows(cluster.store, select(tables.locks.c.name))]
+    accounts, journal = [], []
+    for bank, ledger in enumerate(cluster.ledgers):
+        accounts += [Account(bank, *row) for row in _rows(ledger, text("SELECT * FROM accounts"))]
+        journal += [Entry(bank, *row) for row in _rows(ledger, text("SELECT * FROM journal"))]
+    return Evidence(transfers, answers, states, undone, locks, accounts, journal)
+
+
+def _rows(engine, query):
+    with engine.connect() as connection:
+        return connection.execute(query).all()
