@@ -89,7 +89,7 @@ def _run(group, options):
 
 def _prepare_process():
     tempfile.tempdir = os.environ.get("TMPDIR", "/var/tmp")  # /tmp is often in memory, where a commit costs nothing.
-    for name in [name for name in os.environ if name.startswith(("TCC_", "DBOS_"))]:
+    for name in [name for name in os.environ if name.startswith(("TCC_", "DBOS_", "OTEL_"))]:
         del os.environ[name]
     os.environ["no_proxy"] = "*"
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -48,7 +48,7 @@ end
 function request()
   local template = templates[math.random(#templates)]
   -- As the Python client makes them, ids begin with the time.
-  local prefix = random_ids and random_hex() or string.format("%012x", now() * 1000)
+  local prefix = string.format("%012x", random_ids and math.random(0, 2 ^ 48 - 1) or now() * 1000)
   local text = wrk.format(nil, nil, nil, template[1] .. prefix .. random_hex() .. random_hex() .. template[2])
   sent_at = now()
   return text

@@ -1,4 +1,4 @@
-"""The `tcc` command with metrics and attempt history cut out, to show what they cost. The product has no such option."""
+"""`tcc` with metrics and attempt history cut out, to show what they cost. The product has no such option."""
 
 import inspect
 from unittest import mock

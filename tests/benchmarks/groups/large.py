@@ -2,13 +2,14 @@
 
 The rows are two-branch TCC transactions spread over the last day, one in fifty aborted. wrk posts new ones from 64
 callers to an empty store, to one with a tenth of the rows and to the full one. Ids begin with the time, as the clients
-make them; wholly random ids are shown too. Then 500 stuck transactions are added, and one caller fetches the API's lists
-and one page of each kind that the console links to. The first fetch of a page is among its samples.
+make them; wholly random ids are shown too. Then 500 stuck transactions are added. One caller fetches a page of each
+kind that the console links to, and searches the console and the API. No page is fetched before it is timed.
 """
 
 import html
 import re
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, urlsplit
 
@@ -19,10 +20,9 @@ from tests.benchmarks.figures import Figure, WrongResult
 from tests.support.processes import wait_until
 
 STUCK = 500
-MOST_PAGES = 60
-# A filter that matches nothing is the hardest: it cannot stop at the first page.
-FILTERS = ["", "state=aborted", "state=running", "stuck=true", "mode=saga", "participant=127.0.0.1:1", "until={noon}"]
-LISTS = ["/v1/transactions"]
+MOST_PAGES = 100
+
+_WORD = re.compile(r"\w{1,12}")
 
 
 def run(bench):
@@ -54,33 +54,49 @@ def _serve_filled(bench, count, participants):
 
 
 def _pages(session, url, rounds):
-    def fetch(path):
-        began = time.perf_counter()
-        response = session.get(url + path, timeout=120, allow_redirects=False)
-        if response.status_code != 200:
-            raise WrongResult(f"{path} answered {response.status_code}")
-        return (time.perf_counter() - began) * 1000, response.text
+    def time_page(path, times, name=None):
+        samples = []
+        for _ in range(times):
+            began = time.perf_counter()
+            response = session.get(url + path, timeout=120, allow_redirects=False)
+            samples.append((time.perf_counter() - began) * 1000)
+            if response.status_code != 200:
+                raise WrongResult(f"{path} answered {response.status_code}")
+        return Figure(name or path, "ms", samples), response.text
 
-    health = Figure("/healthz", "ms", [fetch("/healthz")[0] for _ in range(21)])
+    health, _ = time_page("/healthz", 21)
     yield health
     limit = round(max(20 * health.median, 200))
-    noon = f"{datetime.now(UTC) - timedelta(hours=12):%Y-%m-%dT%H:%M:%SZ}"
-    lists = [f"{path}?{query}".rstrip("?").format(noon=noon) for path in LISTS for query in FILTERS]
-    paths = {page_kind(path): path for path in [*lists, "/metrics", "/console/"]}
-    waiting = list(paths.items())
-    for kind, path in waiting:
-        first, text = fetch(path)
-        yield Figure(kind, "ms", [first, *(fetch(path)[0] for _ in range(rounds - 1))], at_most=limit)
+    linked = ["/console/"]
+    kinds = set(linked)
+    for path in linked:
+        figure, text = time_page(path, rounds, _kind(path))
+        yield replace(figure, at_most=limit)
         for link in map(html.unescape, re.findall(r'<a\b[^>]*\bhref="(/console/[^"#]*)', text)):
-            if page_kind(link) not in paths:
-                paths[page_kind(link)] = link
-                waiting.append((page_kind(link), link))
-        if len(waiting) > MOST_PAGES:
+            if _kind(link) not in kinds:
+                kinds.add(_kind(link))
+                linked.append(link)
+        if len(linked) > MOST_PAGES:
             raise WrongResult(f"the console links to more than {MOST_PAGES} kinds of page")
+    for path in _searches():
+        yield replace(time_page(path, rounds)[0], at_most=limit)
 
 
-def page_kind(path):
-    """The path with ids, times and other values that vary blanked out."""
+def _searches():
+    """A filter that matches nothing is the hardest: it cannot stop at the first page."""
+    earlier = f"{datetime.now(UTC) - timedelta(hours=12):%Y-%m-%dT%H:%M:%SZ}"
+    filters = ["mode=saga", "stuck=false", "participant=127.0.0.1:1&state=committed", f"until={earlier}"]
+    api = [f"/v1/transactions?{query}" for query in ("limit=100", "state=aborted", "stuck=true", *filters)]
+    console = [f"/console/transactions?{query}" for query in ("id=0", "id=absent", *filters)]
+    return [*api, *console, "/v1/participants", "/metrics"]
+
+
+def _kind(path):
+    """The path without what varies. Filters combine without end, so the more there are the less is kept of them."""
     address = urlsplit(path)
-    query = [f"{name}={value if value.isalpha() else '…'}" for name, value in sorted(parse_qsl(address.query))]
-    return f"{re.sub('[0-9a-f]{32}', '…', address.path)}?{'&'.join(query)}".rstrip("?")
+    query = dict(sorted(parse_qsl(address.query)))
+    if len(query) == 1:
+        shown = "".join(f"{name}={value if _WORD.fullmatch(value) else '…'}" for name, value in query.items())
+    else:
+        shown = "&".join(query) if len(query) <= 2 else "…"
+    return f"{re.sub('[0-9a-f]{32}', '…', address.path)}?{shown}".rstrip("?")
