@@ -1,0 +1,27 @@
+"""Tests for transactions: the real coordinator on a fake clock, with faults on demand."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from coordinator.testing.explorer import Counterexample, explore
+    from coordinator.testing.mounts import run_async
+    from coordinator.testing.simulated import SimulatedCoordinator, Unfinished
+
+__all__ = ["Counterexample", "SimulatedCoordinator", "Unfinished", "explore", "run_async"]
+
+# Loaded on first use, because pytest imports this package at every start.
+_MODULES = {
+    "Counterexample": "explorer",
+    "explore": "explorer",
+    "run_async": "mounts",
+    "SimulatedCoordinator": "simulated",
+    "Unfinished": "simulated",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

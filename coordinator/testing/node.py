@@ -1,0 +1,158 @@
+"""One coordinator process: the production engine, use cases and routes, with nothing real around them."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from coordinator.engine.clock import Clock
+from coordinator.engine.engine import Engine
+from coordinator.engine.transports import CallFailed, Request, Response
+from coordinator.runtime import Runtime
+from coordinator.scheduler import Job, engine_jobs
+from coordinator.testing.loop import Process, VirtualLoop
+from coordinator.testing.store import Crash, NodeDatabase, outage
+from coordinator.web import dispatch, routing
+from tcc.errors import RequestError
+
+if TYPE_CHECKING:
+    from coordinator.testing.cluster import Cluster
+
+T = TypeVar("T")
+
+_HEADERS: Mapping[str, str] = {"content-type": "application/json"}
+
+
+class _LoudEngine(Engine):
+    """Production logs its own bugs and carries on. Here they end the run."""
+
+    def set_aside(self, id: str, error: Exception) -> None:
+        cast(VirtualLoop, self.loop).fail(error)
+
+    def report_store_error(self, error: Exception) -> None:
+        if not isinstance(error, SQLAlchemyError | TimeoutError):
+            cast(VirtualLoop, self.loop).fail(error)
+
+
+class Node:
+    """To the routes it is the `Runtime`, and to its engine the transport."""
+
+    def __init__(self, cluster: "Cluster", name: str) -> None:
+        self.name = name
+        self.settings = cluster.settings
+        self.process = Process(cluster.loop)
+        self.database = NodeDatabase(cluster.store, partial(cluster.next_commit, self))
+        self.is_serving = False
+        self._cluster = cluster
+        self._loop = cluster.loop
+        self._jobs: list[Job] = []
+        self._job_due_at: dict[str, float] = {}  # A job that is still running has no entry.
+        self._connections: list[asyncio.Future[routing.Reply | None]] = []
+        self._loop.start(self._boot(), self.process)
+
+    async def answer(self, method: str, path: str, body: bytes) -> routing.Reply:
+        """Raises `CallFailed` if the node is not there, or dies before it has answered."""
+        if not self.is_serving:
+            raise CallFailed("cannot connect: the coordinator is down", sent=False)
+        self._cluster.keep_ticking()
+        connection = self._loop.create_future()
+        self._connections.append(connection)
+        self._loop.start(self._respond(connection, method, path, body), self.process)
+        reply: routing.Reply | None = await connection
+        self._connections.remove(connection)
+        if reply is None:
+            raise CallFailed("broken connection: the coordinator died")
+        return reply
+
+    def crash(self) -> None:
+        if self.process.is_alive:
+            self.process.kill()
+            self.is_serving = False
+            for connection in self._connections:
+                if not connection.done():
+                    connection.set_result(None)
+            self._cluster.node_ended(self)
+
+    def shut_down(self, seconds: float) -> None:
+        async def drain() -> None:
+            await self.engine.drain(seconds)
+            self.crash()
+
+        self._loop.start(drain(), self.process)
+
+    def run_jobs(self, is_needed: Callable[[Job], bool]) -> None:
+        now = self._loop.time()
+        for job in self._jobs:
+            if job.name in self._job_due_at and self._job_due_at[job.name] <= now and is_needed(job):
+                del self._job_due_at[job.name]
+                self._loop.start(self._run(job, now + job.seconds * 0.99), self.process)
+
+    def offload(self, function: Callable[..., T], /, *args: Any) -> "asyncio.Future[T]":
+        future: asyncio.Future[T] = self._loop.create_future()
+        delays = self._cluster.store_delays(self, function)
+
+        def finish(settle: Callable[[Any], None], value: object) -> None:
+            if not future.done():
+                settle(value)
+
+        def work() -> None:
+            try:
+                result = function(*args)
+            except Crash:
+                self.crash()
+            except Exception as error:
+                self._loop.call_later(delays.back, finish, future.set_exception, error)
+            else:
+                self._loop.call_later(delays.back, finish, future.set_result, result)
+
+        if delays.fails_at is not None:
+            self._loop.call_later(delays.fails_at, finish, future.set_exception, outage())
+        if delays.there is not None:
+            # Work that the node has given up on is in the database's hands, whatever happens to the node.
+            (self._loop.call_later if delays.fails_at is None else self._loop.after)(delays.there, work)
+        return future
+
+    def serves(self, url: str) -> bool:
+        return True
+
+    async def send(self, request: Request) -> Response | None:
+        try:
+            return await self._cluster.call(self, request)
+        except CallFailed:
+            raise
+        except Exception as error:  # The dispatcher would take it for a failed call.
+            self._loop.fail(error)
+            raise
+
+    async def close(self) -> None:
+        pass
+
+    async def _boot(self) -> None:
+        clock, transports = Clock(self._loop.time), dict.fromkeys(("http", "https", "queue"), self)
+        self.engine = _LoudEngine(
+            self.settings, self.database, self.name, clock, self.offload, self.offload, transports
+        )
+        while not self.is_serving:
+            with suppress(SQLAlchemyError):
+                await self.engine.recovery.heartbeat()
+                self.is_serving = True
+        self._jobs = engine_jobs(self.engine)
+        self._job_due_at = {job.name: 0.0 for job in self._jobs}
+
+    async def _run(self, job: Job, next_at: float) -> None:
+        with suppress(SQLAlchemyError):
+            await job.work()
+        self._job_due_at[job.name] = next_at
+
+    async def _respond(self, connection: "asyncio.Future[Any]", method: str, path: str, body: bytes) -> None:
+        path, _, query = path.partition("?")
+        if found := dispatch.match(method, path):
+            request = routing.Request(found[1], query, _HEADERS, body)
+            reply = await dispatch.respond(cast(Runtime, self), found[0], request)
+        else:
+            reply = routing.problem(RequestError(404, "no_route", f"there is no route {method} {path}"))
+        if not connection.done():
+            connection.set_result(reply)

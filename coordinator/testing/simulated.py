@@ -1,0 +1,131 @@
+"""A coordinator for tests: the production engine behind the client's methods, on a clock that only the test moves."""
+
+import math
+from functools import partial
+
+from coordinator.engine.transports import CallFailed
+from coordinator.modes.record import NOTIFY
+from coordinator.testing import faults
+from coordinator.testing.faults import Fault
+from coordinator.testing.mounts import StandIn, on_test_thread
+from coordinator.testing.stage import Stage
+from tcc.barrier.rules import PHASES
+from tcc.client import Client
+from tcc.client.exchange import Flow, NoAnswer, Reply, T
+from tcc.participant import Participant
+
+PATIENCE_SECONDS = 900.0
+_OPERATIONS = (*PHASES, NOTIFY)
+_UNSETTLED = "SELECT id FROM tcc_transactions WHERE owner IS NOT NULL ORDER BY created_at"
+
+
+class Unfinished(AssertionError):
+    """A transaction does not end, although it has been given plenty of simulated time."""
+
+
+class SimulatedCoordinator(Client):
+    """It opens no connection and keeps nothing. Use it from one thread."""
+
+    def __init__(self) -> None:
+        super().__init__("http://simulated", "")
+        self.stage = Stage()
+        self._give_up_at = math.inf
+
+    @property
+    def trace(self) -> list[str]:
+        """A line for each call that a participant was sent, with what became of it."""
+        return self.stage.trace
+
+    def mount(self, url: str, participant: Participant | StandIn) -> None:
+        """Send the calls under this URL to a `Participant`, or to a function with the signature of its `handle`."""
+        self.stage.mounts.add(url, participant, self)
+
+    def fail(self, branch: str, operation: str, fault: str, *, times: int = 1, skip: int = 0) -> None:
+        """Let the next `skip` calls of a branch's operation through, and apply the fault to the `times` after them."""
+        if operation not in _OPERATIONS:
+            raise ValueError(f"the operation must be one of {', '.join(_OPERATIONS)}, not {operation!r}")
+        if fault not in faults.MEANINGS:
+            raise ValueError(f"the fault must be one of {', '.join(faults.MEANINGS)}, not {fault!r}")
+        if times < 1 or skip < 0:
+            raise ValueError("times must be at least 1, and skip at least 0")
+        self.stage.faults.append(
+            Fault(branch, operation, fault, self.stage.counts[branch, operation] + skip + 1, times)
+        )
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock, and do everything that falls due on the way."""
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"the clock moves only forward, by a finite time, not by {seconds}")
+        self.stage.run(lambda: False, self.now() + seconds)
+
+    def drain(self, seconds: float = PATIENCE_SECONDS) -> None:
+        """Run until every transaction has ended and late calls have arrived. Raises `Unfinished` after the seconds."""
+        stage, deadline = self.stage, self.now() + seconds
+        while True:
+            if not stage.run(lambda: not stage.store.survey().unsettled, deadline):
+                raise self._unfinished(seconds)
+            if not stage.release_late_calls():
+                break
+        for fault in stage.faults:
+            if stage.counts[fault.branch, fault.operation] < fault.first:
+                stage.faults.remove(fault)
+                raise UnusedFault(f"{fault.as_code()} matched no call; the calls were: {', '.join(self._calls())}")
+
+    def close(self) -> None:
+        self.stage.close()
+
+    def now(self) -> float:
+        """Simulated seconds since the coordinator was made."""
+        return self.stage.loop.time()
+
+    def sleep(self, seconds: float) -> None:
+        on_test_thread(partial(self.advance, seconds))
+
+    def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
+        stage = self.stage
+        if self.now() > self._give_up_at:
+            self._give_up_at = math.inf
+            raise self._unfinished(PATIENCE_SECONDS)
+
+        async def ask() -> Reply | NoAnswer:
+            try:
+                status, reply, headers = await stage.nodes[0].answer(method, path, body or b"")
+            except CallFailed as failure:
+                return NoAnswer(str(failure), failure.sent)
+            return Reply(status, dict(headers), reply)
+
+        stage.run(lambda: stage.nodes[0].is_serving)
+        asking = stage.loop.start(ask())
+        stage.run(asking.done)
+        if isinstance(answer := asking.result(), NoAnswer):
+            raise answer
+        return answer
+
+    def _drive(self, flow: Flow[T]) -> T:
+        """A real client would wait for ever on a transaction that never ends. A test must not."""
+
+        def drive() -> T:
+            outer, self._give_up_at = self._give_up_at, self.now() + PATIENCE_SECONDS
+            try:
+                return Client._drive(self, flow)
+            finally:
+                self._give_up_at = outer
+
+        return on_test_thread(drive)
+
+    def _calls(self) -> list[str]:
+        return [f"{branch} {operation}" for branch, operation in +self.stage.counts]
+
+    def _unfinished(self, seconds: float) -> Unfinished:
+        lines = []
+        for (id,) in self.stage.store.sqlite.execute(_UNSETTLED).fetchall():
+            view = self.get(id).raw
+            lines.append(f"transaction {id} is still {view['state']} after {seconds:g} simulated seconds")
+            for branch in (*view["branches"], view.get("notification", {})):
+                if branch.get("operation"):
+                    lines.append(f"  {branch['name']} {branch['operation']}: {branch['last_error'] or 'no answer yet'}")
+        return Unfinished("\n".join(lines))
+
+
+class UnusedFault(AssertionError):
+    """A test asked for a fault that never happened, so it has not tested what it meant to."""

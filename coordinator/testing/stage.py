@@ -1,0 +1,123 @@
+"""The cluster behind `SimulatedCoordinator`: one node, mounted participants, and faults that were asked for."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from coordinator.engine.transports import CallFailed, Request, Response
+from coordinator.settings import Settings
+from coordinator.store import reads
+from coordinator.testing import faults
+from coordinator.testing.cluster import Cluster, StoreDelays
+from coordinator.testing.faults import Fault, Sent
+from coordinator.testing.mounts import Mounts
+from coordinator.testing.network import Passage, carry
+from coordinator.testing.node import Node
+from tcc.protocol import child_name
+
+TICK_SECONDS = 2.0
+WATCH_SECONDS = 1.0
+MOST_ATTEMPTS = 20
+_EXCERPT_BYTES = 120
+
+
+class _Arrival(NamedTuple):
+    request: Request
+    sent: Sent
+    answered: "asyncio.Future[Response | None]"
+
+
+class Stage(Cluster):
+    def __init__(self) -> None:
+        super().__init__(Settings(), time.time(), TICK_SECONDS)
+        self.mounts = Mounts()
+        self.faults: list[Fault] = []
+        self.counts: Counter[tuple[str, str]] = Counter()  # Of calls, by branch and operation.
+        self.sent: list[Sent] = []
+        self.trace: list[str] = []
+        self._arrivals: list[_Arrival] = []
+        self._late: list[_Arrival] = []
+        self._handling: list[Request] = []  # More than one while parents wait for their children.
+        self.start_node()
+
+    def run(self, until: Callable[[], object], deadline: float = math.inf) -> bool:
+        """Like the loop's `run`. Handlers run between its steps, so that they may call the coordinator."""
+        while self.loop.run(lambda: self._next_arrival() or until(), deadline):
+            if (arrival := self._next_arrival()) is None:
+                return True
+            self._arrivals.remove(arrival)
+            self._hand_over(arrival)
+        return False
+
+    def release_late_calls(self) -> bool:
+        late, self._late = self._late, []
+        self._arrivals += late
+        return bool(late)
+
+    async def call(self, node: Node, request: Request) -> Response:
+        sent = self._record(request)
+
+        async def deliver() -> Response:
+            arrival = _Arrival(request, sent, self.loop.create_future())
+            (self._late if sent.fault == faults.LATE else self._arrivals).append(arrival)
+            if (response := await arrival.answered) is None:
+                raise CallFailed("broken connection: the participant crashed")
+            return response
+
+        if sent.fault == faults.LOST_REQUEST:
+            self._note(sent, "lost")
+        elif sent.fault == faults.COORDINATOR_CRASH:
+            self.loop.after(0, node.crash)
+        return await carry(self.loop, faults.PASSAGES.get(sent.fault or "", Passage()), deliver, request.timeout)
+
+    def store_delays(self, node: Node, work: Callable[..., object]) -> StoreDelays:
+        # With one node, watching for other nodes' changes finds none. Done at full speed, it slows every long wait.
+        return StoreDelays(WATCH_SECONDS) if work is reads.versions else StoreDelays()
+
+    def node_ended(self, node: Node) -> None:
+        super().node_ended(node)
+        self.trace.append("the coordinator crashes and restarts")
+        self.start_node()
+
+    def close(self) -> None:
+        self.mounts.close()
+        super().close()
+
+    def _record(self, request: Request) -> Sent:
+        branch, key = request.branch, (request.branch.name, request.operation)
+        self.counts[key] += 1
+        fault = next((fault.kind for fault in self.faults if fault.strikes(*key, self.counts[key])), None)
+        attempts_left = (branch.plan.retry or request.transaction.retry).attempts - branch.progress.failures
+        self.sent.append(Sent(*key, self.counts[key], min(attempts_left, MOST_ATTEMPTS), fault))
+        return self.sent[-1]
+
+    def _next_arrival(self) -> _Arrival | None:
+        """While a handler waits for a child it may hold its database's locks, so only its children get through."""
+        if not self._handling:
+            return self._arrivals[0] if self._arrivals else None
+        parent = self._handling[-1]
+        prefix = child_name(parent.branch.name, "")
+        for arrival in self._arrivals:
+            if arrival.request.transaction.run == parent.transaction.run and arrival.sent.branch.startswith(prefix):
+                return arrival
+        return None
+
+    def _hand_over(self, arrival: _Arrival) -> None:
+        request, sent, answered = arrival
+        self._handling.append(request)
+        try:
+            response = self.mounts.answer(request, crashes=sent.fault == faults.PARTICIPANT_CRASH)
+        finally:
+            self._handling.pop()
+        answered.set_result(response)
+        if response is None:
+            self._note(sent, "the participant crashes")
+        else:
+            text = f"{response.status} {response.body[:_EXCERPT_BYTES].decode(errors='replace')}"
+            self._note(sent, f"{text} ({sent.fault.replace('_', ' ')})" if sent.fault else text)
+
+    def _note(self, sent: Sent, text: str) -> None:
+        self.trace.append(f"{sent.branch} {sent.operation} {sent.number}: {text}")

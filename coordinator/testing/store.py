@@ -1,0 +1,115 @@
+"""The store's real tables and SQL on SQLite in memory, behind commits that can go wrong."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum
+from functools import cache
+from typing import Any, NamedTuple, cast
+
+from sqlalchemy import Connection, Engine, NullPool, create_engine
+from sqlalchemy.exc import OperationalError
+
+from coordinator.store.database import Database
+from coordinator.store.schema import migrate
+from coordinator.store.tables import NEVER, NOBODY, transactions
+
+_SURVEY = f"""
+    SELECT count(*), total(owner != '{NOBODY}'), coalesce(min(due_at) FILTER (WHERE owner = '{NOBODY}'), {NEVER})
+    FROM {transactions.name} WHERE owner IS NOT NULL
+"""
+
+
+class Commit(Enum):
+    """What becomes of one commit."""
+
+    DONE = "done"
+    REJECTED = "a statement is rejected"
+    FAILED = "the commit fails"
+    UNHEARD = "the commit lands, but its result is lost"
+    CRASH_BEFORE = "crash before the commit"
+    CRASH_AFTER = "crash after the commit"
+
+
+class Crash(BaseException):
+    """Unwinds the code of a process that has just died, past its `except Exception`."""
+
+
+class Survey(NamedTuple):
+    unsettled: int
+    owned: int
+    due_at: float  # The earliest among those that nobody owns.
+
+
+def outage(statement: str | None = None) -> OperationalError:
+    return OperationalError(statement, None, sqlite3.OperationalError("simulated failure"))
+
+
+class Store:
+    def __init__(self, now: Callable[[], float], committed: Callable[[], None]) -> None:
+        self.now = now
+        self.committed = committed
+        self.connection = _engine().connect()
+        self.sqlite = _driver(self.connection)
+        self.sqlite.deserialize(_empty_store())
+
+    def survey(self) -> Survey:
+        return Survey(*self.sqlite.execute(_SURVEY).fetchone())
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+class NodeDatabase(Database):
+    """One coordinator's way to the store. Blocking functions run one at a time, so all share one connection."""
+
+    def __init__(self, store: Store, next_commit: Callable[[], Commit]) -> None:
+        self.engine = store.connection.engine
+        self.url, self.dialect, self.is_memory = self.engine.url, "sqlite", True
+        self._store = store
+        self._next_commit = next_commit
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        yield self._store.connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        sqlite = self._store.sqlite
+        sqlite.execute("BEGIN")
+        try:
+            yield self._store.connection
+            commit = self._next_commit()
+            if commit in (Commit.DONE, Commit.UNHEARD, Commit.CRASH_AFTER):
+                sqlite.commit()
+                self._store.committed()
+        finally:
+            sqlite.rollback()
+        if commit in (Commit.CRASH_BEFORE, Commit.CRASH_AFTER):
+            raise Crash
+        if commit is not Commit.DONE:
+            raise outage("a statement" if commit is Commit.REJECTED else None)
+
+    def now(self) -> float:
+        return self._store.now()
+
+
+@cache
+def _engine() -> Engine:
+    """Shared for its compiled statements. Each of its connections is a database of its own."""
+    arguments: dict[str, Any] = {"isolation_level": None, "check_same_thread": False}
+    return create_engine("sqlite://", poolclass=NullPool, connect_args=arguments)
+
+
+@cache
+def _empty_store() -> bytes:
+    database = Database("sqlite://")
+    migrate(database)
+    with database.reading() as connection:
+        image = _driver(connection).serialize()
+    database.close()
+    return image
+
+
+def _driver(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)

@@ -1,0 +1,61 @@
+"""Those who start transactions. Each request goes to any coordinator, over the same bad network."""
+
+import asyncio
+
+from coordinator.engine.transports import CallFailed
+from coordinator.testing.network import carry
+from tcc import exact_json
+from tests.simulation.answers import Question
+
+TRANSACTIONS = "/v1/transactions"
+
+
+class Callers:
+    def __init__(self, world):
+        self._world, self._chance = world, world.chance
+
+    async def place(self, order):
+        chance = self._chance
+        await asyncio.sleep(chance.random() * self._world.weather.seconds * chance.choice([0.02, 0.5]))
+        if await self.submit(order) != 201:
+            return
+        later = [part for part in order.parts.values() if part not in order.submitted and "." not in part.name]
+        for part in later:
+            adding = self._world.start(self.post(order, "branches", part.to_json() | {"wait": self.wait()}))
+            if chance.random() < 0.7:
+                await adding
+        ending = chance.choice(["commit"] * 6 + ["abort", None])
+        order.wants_commit = ending == "commit"
+        if ending:
+            await self.post(order, ending, {"wait": self.wait()})
+
+    def wait(self):
+        return self._chance.choice([0, 0.1, 1, 3])
+
+    async def submit(self, order):
+        return await self.request(order, "submit", "POST", TRANSACTIONS, order.body(self.wait()))
+
+    async def post(self, order, action, sent, attempts=100):
+        path = f"{TRANSACTIONS}/{order.id}/{action}"
+        return await self.request(order, action, "POST", path, exact_json.dumps(sent), sent, attempts)
+
+    async def request(self, order, action, method, path, body, sent=None, attempts=100):
+        """The status, or None if no attempt was answered."""
+        world = self._world
+
+        async def deliver():
+            node, question = world.any_node(), Question(world, order, action, sent)
+            world.note(node.name, "is asked:", action, order.id, body if sent else "")
+            status, answer, _ = await node.answer(method, path, body)
+            world.note(node.name, "answers", action, order.id, status, answer[:110])
+            question.check(status, answer)
+            return status
+
+        for attempt in range(attempts):
+            try:
+                if (status := await carry(world.loop, world.weather.passage(), deliver, 4)) != 503:
+                    return status
+            except CallFailed:
+                pass
+            await asyncio.sleep(self._chance.random() * min(0.2 * 2**attempt, 3))
+        return None

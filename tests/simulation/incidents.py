@@ -1,0 +1,65 @@
+"""What befalls whole processes and hosts, at moments that have nothing to do with their work."""
+
+import asyncio
+
+from coordinator.store import nodes, purge
+
+HOSTS = ("north:80", "south:80")
+
+
+async def strike(world):
+    chance = world.chance
+    await asyncio.sleep(chance.random() * world.weather.seconds * chance.choice([0.1, 0.6]))
+    serving = [node for node in world.nodes if node.is_serving]
+    if serving:
+        incident = chance.choice([_kill, _pause, _pause, _stop, _cut_off, _take_host_down, _pause_host])
+        await incident(world, chance.choice(serving), chance.choice([0.3, 2, 9]) * chance.uniform(0.7, 1))
+
+
+async def keep_purging(world):
+    """With a retention so short that late requests meet a purged id, and start it again."""
+    for _ in range(5):
+        await asyncio.sleep(world.chance.random() * world.weather.seconds / 2)
+        purge.purge_transactions(world.operator_database, world.now() - world.chance.random())
+
+
+async def _kill(world, node, seconds):
+    node.crash()
+
+
+async def _stop(world, node, seconds):
+    world.note(node.name, "shuts down")
+    node.shut_down(min(seconds, 2))
+
+
+async def _pause(world, node, seconds):
+    world.note(node.name, "is paused")
+    node.process.pause()
+    await asyncio.sleep(seconds)
+    world.note(node.name, "goes on")
+    node.process.resume()
+
+
+async def _cut_off(world, node, seconds):
+    await _out_of_reach(world, f"store of {node.name}", seconds)
+
+
+async def _take_host_down(world, node, seconds):
+    await _out_of_reach(world, world.chance.choice(HOSTS), seconds)
+
+
+async def _out_of_reach(world, name, seconds):
+    world.note("network", name, "is out of reach")
+    world.unreachable.append(name)
+    await asyncio.sleep(seconds)
+    world.unreachable.remove(name)
+    world.note("network", name, "is back")
+
+
+async def _pause_host(world, node, seconds):
+    host = world.chance.choice(HOSTS)
+    world.note("operator", "pauses", host)
+    nodes.pause(world.operator_database, host, world.now())
+    await asyncio.sleep(seconds)
+    world.note("operator", "resumes", host)
+    nodes.resume(world.operator_database, host)

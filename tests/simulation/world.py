@@ -1,0 +1,263 @@
+"""One run: random transactions under random faults, then calm, in which everything has to finish."""
+
+import asyncio
+import random
+from collections import Counter
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from unittest.mock import patch
+
+from coordinator.engine import engine, hosts, observers, wire
+from coordinator.engine.transports import CallFailed
+from coordinator.modes.addresses import host_of
+from coordinator.modes.events import Replied
+from coordinator.service import submissions
+from coordinator.settings import Settings
+from coordinator.store import records
+from coordinator.testing.cluster import Cluster, StoreDelays
+from coordinator.testing.network import Passage, carry
+from coordinator.testing.store import Commit, NodeDatabase
+from tcc import exact_json
+from tcc.errors import RequestError
+from tests.coordinator.modes.machine.test_random_machines import random_machine
+from tests.simulation import incidents
+from tests.simulation.callers import Callers
+from tests.simulation.history import History
+from tests.simulation.orders import Part, random_order
+from tests.simulation.participants import Call, Participants
+from tests.simulation.people import People
+from tests.simulation.promises import Promises
+from tests.simulation.weather import Weather
+
+EPOCH = 1_000_000_000.0
+FINISH_WITHIN_SECONDS = 55  # Less than the minute after which a waiter for a lock asks again unprompted.
+STRAY_COPIES_SECONDS = 30
+DEFINITIONS = 300
+
+
+class Violation(AssertionError):
+    pass
+
+
+def simulate(seed, trace=None):
+    """Counts what happened, or raises. `trace` is called with a line for each event."""
+    with closing(World(seed, trace)) as world, _tuned(world.chance):
+        world.play()
+        return world.counts
+
+
+@contextmanager
+def _tuned(chance):
+    """Small limits, so that a few transactions reach the code that production reaches only under load."""
+    changes = [
+        (submissions, "new_run", lambda: f"{chance.getrandbits(96):024x}"),
+        (engine, "WATCH_SECONDS", chance.choice([0.2, 1])),
+        (hosts, "DOWN_AFTER_FAILURES", chance.choice([2, 20])),
+        (records, "ROW_BYTES", chance.choice([100, 3000, 3000, 3000])),
+        (observers.log, "disabled", True),
+    ]
+    with ExitStack() as stack:
+        for change in changes:
+            stack.enter_context(patch.object(*change))
+        yield
+
+
+@lru_cache(maxsize=DEFINITIONS)
+def _definitions(number):
+    chance = random.Random(number)
+    children = {"leaf": random_machine(chance)} if number % 3 == 0 else {}
+    return children | {"main": random_machine(chance, list(children))}
+
+
+class World(Cluster):
+    def __init__(self, seed, trace):
+        self.chance = chance = random.Random(seed)
+        settings = Settings(host_limit=chance.choice([1, 256, 256]), max_active=chance.choice([3, 5000, 5000, 5000]))
+        super().__init__(settings, EPOCH, tick_seconds=chance.choice([1, 2, 2]))
+        self.weather = Weather(chance)
+        self.counts = Counter()
+        self.unreachable = []
+        self.operator_database = NodeDatabase(self.store, lambda: Commit.DONE)
+        self.orders = {id: random_order(chance, self.weather, id) for id in ("t1", "t2", "t3")[: chance.randint(1, 3)]}
+        self.history, self.participants, self.callers = History(self), Participants(self), Callers(self)
+        self.promises, self.people = Promises(self), People(self)
+        self._trace = trace
+        self._tasks = []
+        self._is_prepared = False
+
+    def play(self):
+        loop, weather = self.loop, self.weather
+        self._prepare()
+        for order in self.orders.values():
+            self.note("caller", "will submit", order.body(0).replace(b"x" * 400, b"..."))
+            self.start(self.callers.place(order))
+            for _ in range(weather.meddling):
+                self.start(self.people.meddle(order))
+        for _ in range(weather.incidents):
+            self.start(incidents.strike(self))
+        if weather.purges:
+            self.start(incidents.keep_purging(self))
+        loop.run(lambda: False, loop.time() + weather.seconds)
+        weather.is_calm = True
+        self.note("weather", "is calm")
+        clearing_up = loop.start(self.people.clear_up())
+        loop.run(clearing_up.done, loop.time() + FINISH_WITHIN_SECONDS)
+        self.check(not self.has_work(), "unfinished, long after the last fault:", *self.history.unsettled())
+        loop.run(lambda: False, loop.time() + STRAY_COPIES_SECONDS)
+        self.promises.check_end()
+        self._check_nothing_is_left()
+
+    def start(self, work):
+        self._tasks.append(self.loop.start(work))
+        return self._tasks[-1]
+
+    def has_work(self):
+        return self.history.unsettled() or not all(task.done() for task in self._tasks)
+
+    def check(self, holds, *message):
+        if not holds:
+            violation = Violation(" ".join(map(str, message)))
+            self.loop.fail(violation)  # In case the coordinator's code is between here and the loop.
+            raise violation
+
+    def note(self, who, *words):
+        if self._trace:
+            text = " ".join(word.decode() if isinstance(word, bytes) else str(word) for word in words)
+            self._trace(f"{self.loop.time():8.3f}  {who:<9}{text}")
+
+    def order_of(self, transaction):
+        return self.orders[transaction.undo_of[0] if transaction.undo_of else transaction.id]
+
+    def as_undo(self, order, id):
+        return replace(order, id=id)
+
+    def any_node(self):
+        if not self.nodes:
+            raise CallFailed("cannot connect: no coordinator is up", sent=False)
+        return self.chance.choice(self.nodes)
+
+    # What the cluster asks.
+
+    async def call(self, node, request):
+        order = self.order_of(request.transaction)
+        call = Call.of(request, order, self._part(order, request))
+        passage = self.weather.passage(may_duplicate=not call.part.is_card or call.part.options["idempotent"])
+        if host_of(request.url) in self.unreachable:
+            passage = Passage(connects=False)
+        self.note(node.name, "sends", call, _describe(passage))
+        self.promises.check_call(call, request.transaction.run)
+        self.counts[call.operation] += 1
+
+        async def deliver():
+            response = await self.participants.handle(call)
+            self.note("service", "answers", call, response.status, response.children or "")
+            return response
+
+        if request.url.startswith("queue:"):
+            self.start(self._queue(request.transaction.id, call, passage, deliver))
+            return await asyncio.sleep(self.chance.random() * self.weather.network_seconds)
+        return await carry(self.loop, passage, deliver, request.timeout)
+
+    def store_delays(self, node, work):
+        if f"store of {node.name}" in self.unreachable:
+            return StoreDelays(None, fails_at=0.3)
+        delays = self.weather.store_delays() if self._is_prepared else StoreDelays()
+        if delays.fails_at is not None:
+            fate = "fails" if delays.there is None else f"fails, and lands in {delays.there:.3f} s all the same"
+            self.note(node.name, getattr(work, "func", work).__name__, fate)
+            self.counts["failed work" if delays.there is None else "late work"] += 1
+        return delays
+
+    def next_commit(self, node):
+        commit = self.weather.commit() if self._is_prepared else Commit.DONE
+        if commit is not Commit.DONE:
+            self.note(node.name, commit.value)
+            self.counts[commit.value] += 1
+        return commit
+
+    def committed(self):
+        super().committed()
+        for record, before in self.history.catch_up():
+            self.promises.check_record(record, before)
+            if record.is_settled and not (before and before.finished_at):
+                self.counts[f"{record.transaction.mode} {record.transaction.state}"] += 1
+            if record.aborts and not (before and before.reason):
+                self.counts[f"reason {record.transaction.reason.code}"] += 1
+
+    def node_ended(self, node):
+        super().node_ended(node)
+        self.note(node.name, "is gone")
+        self.loop.after(self.chance.random() * self.chance.choice([0.1, 2]), self.start_node)
+
+    # The rest.
+
+    def _prepare(self):
+        self.note(
+            "weather", self.weather, f"host_limit={self.settings.host_limit} max_active={self.settings.max_active}"
+        )
+        for _ in range(self.weather.nodes):
+            self.start_node()
+        self.loop.run(lambda: all(node.is_serving for node in self.nodes))
+        if any(order.mode == "machine" for order in self.orders.values()):
+            for name, definition in _definitions(self.chance.randrange(DEFINITIONS)).items():
+                body = exact_json.dumps({"definition": definition, "services": {"shop": "http://north"}})
+                self.note("operator", "publishes", name, body)
+                publishing = self.start(self.nodes[0].answer("PUT", f"/v1/machines/{name}", body))
+                self.loop.run(publishing.done)
+                self.check(publishing.result().status == 200, publishing.result().body)
+        self._is_prepared = True
+
+    def _part(self, order, request):
+        name = request.branch.name
+        if order.mode == "machine" and name[0] != "@" and name not in order.parts:
+            refuses, pending = self.chance.choice([0, 0, 0, 0.5]), self.chance.choice([None] * 9 + ["poll"])
+            order.parts[name] = Part(name, can_undo=request.url.endswith("/pay"), refuses=refuses, pending=pending)
+        return order.parts.get(name) or Part(name)
+
+    async def _queue(self, id, call, passage, deliver):
+        """A reply waits in the broker until some coordinator has stored it."""
+        try:
+            response = await carry(self.loop, passage, deliver, 10)
+        except CallFailed:
+            return
+        event = Replied(
+            call.part.name, call.operation, call.attempt, wire.read_response(None, call.operation, response, 0)
+        )
+
+        async def take(node):
+            try:
+                return await node.engine.ask(id, lambda _: True, event=event)
+            except RequestError:
+                return False
+
+        while True:
+            if serving := [node for node in self.nodes if node.is_serving]:
+                node = self.chance.choice(serving)
+                self.keep_ticking()
+                taking = self.loop.start(take(node), node.process)
+                await asyncio.wait([taking], timeout=2)
+                if taking.done() and taking.result():
+                    return
+            await asyncio.sleep(0.5)
+
+    def _check_nothing_is_left(self):
+        self.check(not self.history.unsettled(), "unfinished:", *self.history.unsettled())
+        for table, condition in (("locks", "true"), ("parts", "run NOT IN (SELECT run FROM tcc_transactions)")):
+            rows = self.store.sqlite.execute(f"SELECT * FROM tcc_{table} WHERE {condition}").fetchall()
+            self.check(not rows, table, "are left in the store:", rows)
+        for node in self.nodes:
+            calls = sum(host.in_flight.total() for host in node.engine.dispatcher.hosts.values())
+            self.check(not (node.engine.actors or node.engine.load_factor or calls), node.name, "has not let go")
+
+
+def _describe(passage):
+    if not passage.connects:
+        return "(no connection)"
+    faults = {
+        "lost": not passage.arrivals,
+        "duplicated": len(passage.arrivals) > 1,
+        "delayed": max((*passage.arrivals[:1], passage.reply_delay or 0)) > 0.1,
+        "reply lost": passage.reply_delay is None,
+    }
+    return "".join(f"({fault})" for fault, applies in faults.items() if applies)
