@@ -1,0 +1,1 @@
+"""Other coordinators' ways of calling a participant. Each module is a `wire.Dialect`."""

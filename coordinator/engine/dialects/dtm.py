@@ -1,0 +1,46 @@
+"""Calls a participant as DTM does, and reads its reply by DTM's rules."""
+
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw
+
+from coordinator.engine.transports import Request, Response
+from coordinator.modes import dtm
+from tcc import exact_json
+from tcc.protocol import Outcome, is_name
+
+
+def pack(payload: str) -> Raw:
+    """A payload is any text. A JSON object or array is kept as it is, for people to read; the rest as a JSON string."""
+    body = payload.encode()
+    if body[:1] + body[-1:] in (b"{}", b"[]"):
+        try:
+            exact_json.loads(body)
+            return Raw(body)
+        except exact_json.JSONError:
+            pass
+    return Raw(msgspec.json.encode(payload))
+
+
+def unpack(packed: bytes) -> bytes:
+    return msgspec.json.decode(packed, type=str).encode() if packed.startswith(b'"') else packed
+
+
+def reword(request: Request) -> None:
+    gid, branch_id = dtm.gid_of(request.transaction), request.branch.plan.name
+    trans_type = dtm.TRANS_TYPES.get(request.transaction.variant, dtm.SAGA)  # An undo has no variant.
+    op = "msg" if trans_type == dtm.MESSAGE and branch_id == dtm.CHECK_BACK else request.operation
+    escaped = gid if is_name(gid) else quote(gid, safe="")
+    request.query = f"branch_id={branch_id}&gid={escaped}&op={op}&trans_type={trans_type}"
+    request.body = unpack(request.body)
+    if not request.body:
+        request.method = "GET"
+
+
+def classify(response: Response) -> Outcome:
+    if response.status == 425 or b"ONGOING" in response.body:
+        return Outcome.PENDING
+    if response.status == 409 or b"FAILURE" in response.body:
+        return Outcome.REFUSED
+    return Outcome.DONE if response.status == 200 else Outcome.UNKNOWN

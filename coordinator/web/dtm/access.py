@@ -1,0 +1,41 @@
+"""Lets in clients that can send nothing but a URL.
+
+DTM's clients pass their coordinator's URL on to participants, so the token must not be part of it. A key that is
+derived from the token takes its place, and opens these routes alone.
+"""
+
+import hmac
+from functools import lru_cache
+
+from werkzeug.datastructures import Authorization
+
+from coordinator.settings import Settings
+from coordinator.web import auth
+from coordinator.web.routing import Request
+from tcc.errors import RequestError
+
+_HOW = (
+    "use the base URL http://HOST:PORT/key/KEY/api/dtmsvr, where KEY is not the token but comes from "
+    "`POST /api/dtmsvr/key` with `Authorization: Bearer TOKEN`"
+)
+
+
+@lru_cache(maxsize=4)
+def key_for(token: str) -> str:
+    return hmac.digest(token.encode(), b"dtm", "sha256").hex()[:40]
+
+
+def authorize(settings: Settings, method: str, request: Request) -> None:
+    header = request.headers.get("authorization") or ""
+    is_bearer = header[:7].lower() == "bearer "
+    if settings.token is None or (is_bearer and "key" not in request.arguments):
+        auth.authorize(settings, method, request.headers)
+        return
+    given = request.arguments.get("key") or _password(header)
+    if not hmac.compare_digest(given.encode(errors="replace"), key_for(settings.token).encode()):
+        raise RequestError(401, "unauthorized", _HOW)
+
+
+def _password(header: str) -> str:
+    credentials = Authorization.from_header(header if header.isascii() else None)
+    return (credentials and credentials.password) or ""
