@@ -65,27 +65,18 @@ class Threads:
 class Batcher(Generic[Item, T]):
     """Takes whatever queued up while the previous batch ran. There is no timer, so a lone item does not wait."""
 
-    def __init__(
-        self,
-        work: Callable[[list[Item]], Sequence[T]],
-        offload: Offload,
-        short_cut: Callable[[list[Item]], Sequence[T] | None] | None = None,
-    ) -> None:
-        """`short_cut` is offered each batch first, on the loop."""
-        self._work = work
-        self._offload = offload
-        self._short_cut = short_cut
+    def __init__(self, start: Callable[[list[Item]], "asyncio.Future[Sequence[T]]"]) -> None:
+        self._start = start
         self._queue: list[tuple[Item, int, Callable[[T | Exception], None]]] = []
-        self._running = False
+        self._running: asyncio.Handle | asyncio.Future[Sequence[T]] | None = None
 
     def __len__(self) -> int:
         return len(self._queue)
 
     def add(self, item: Item, size: int, then: Callable[[T | Exception], None]) -> None:
         self._queue.append((item, size, then))
-        if not self._running:
-            self._running = True
-            asyncio.get_running_loop().call_soon(self._run)
+        if self._running is None:
+            self._running = asyncio.get_running_loop().call_soon(self._run)
 
     def _run(self) -> None:
         count = size = 0
@@ -94,22 +85,17 @@ class Batcher(Generic[Item, T]):
             count += 1
         batch, self._queue = self._queue[:count], self._queue[count:]
 
-        items = [item for item, _, _ in batch]
-
-        def deliver(results: Sequence[T | Exception]) -> None:
+        def finished(future: "asyncio.Future[Sequence[T]]") -> None:
+            if future.cancelled():
+                return
             if self._queue:
                 asyncio.get_running_loop().call_soon(self._run)
             else:
-                self._running = False
+                self._running = None
+            error = future.exception()
+            results: Sequence[T | Exception] = [error] * count if isinstance(error, Exception) else future.result()
             for (_, _, then), result in zip(batch, results, strict=True):
                 then(result)
 
-        def finished(future: "asyncio.Future[Sequence[T]]") -> None:
-            if not future.cancelled():
-                error = future.exception()
-                deliver([error] * count if isinstance(error, Exception) else future.result())
-
-        if self._short_cut and (results := self._short_cut(items)):
-            deliver(results)
-        else:
-            self._offload(self._work, items).add_done_callback(finished)
+        self._running = future = self._start([item for item, _, _ in batch])
+        future.add_done_callback(finished)

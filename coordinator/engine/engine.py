@@ -21,9 +21,10 @@ from coordinator.modes.rules import Rules
 from coordinator.settings import Settings
 from coordinator.store import claims, nodes, reads, writes
 from coordinator.store.database import Database, describe_error
-from coordinator.store.quick import QuickWriter
+from coordinator.store.quick import QuickWriter, quick_writer
 from coordinator.store.reads import Damaged, Loaded
-from coordinator.store.writes import Row, Write
+from coordinator.store.statements import Row
+from coordinator.store.writes import Write
 from tcc.errors import RequestError
 
 T = TypeVar("T")
@@ -62,9 +63,10 @@ class Engine:
         transports = {"locks": LockTransport(database, offload), **transports}
         self.dispatcher = Dispatcher(settings, clock, transports, observers, self.recovery.wake_host)
         self._observers = observers
-        short_cut = QuickWriter(database).save if database.is_file else None
-        self._writer = Batcher(partial(writes.save, database), offload_writes, short_cut)
-        self._loader = Batcher(self._load_batch, offload)
+        self._quick = quick_writer(database)
+        self._offload_writes = offload_writes
+        self._writer = Batcher(self._start_saving)
+        self._loader: Batcher[str, Load] = Batcher(partial(offload, self._load_batch))
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_watching = False
         self._complained_at = 0.0
@@ -153,6 +155,8 @@ class Engine:
         for task in self._tasks:
             task.cancel()
         await self.dispatcher.close()
+        if self._quick:
+            await self._quick.close()
 
     # For actors.
 
@@ -197,6 +201,14 @@ class Engine:
         if now - self._complained_at > 5:
             self._complained_at = now
             log.error("the database failed: %s", describe_error(error))
+
+    def _start_saving(self, batch: list[Write]) -> "asyncio.Future[Any]":
+        if self._quick is None or any(write.extras for write in batch):
+            return self._offload_writes(writes.save, self.database, batch)
+        return self.loop.create_task(self._save_quickly(self._quick, batch))
+
+    async def _save_quickly(self, quick: QuickWriter, batch: list[Write]) -> Sequence[writes.Result]:
+        return await quick.save(batch) or await self._offload_writes(writes.save, self.database, batch)
 
     def _load_batch(self, ids: list[str]) -> list[Load]:
         found = reads.load(self.database, ids)

@@ -7,8 +7,9 @@ from coordinator.modes.record import LOCKS_BRANCH, Branch, State
 from coordinator.modes.rules import Rules
 from coordinator.store import alerts
 from coordinator.store.records import Layout
+from coordinator.store.statements import Row
 from coordinator.store.tables import CAUSE_LENGTH, HOSTS_LENGTH, NEVER, NOBODY
-from coordinator.store.writes import Extras, Row, Write
+from coordinator.store.writes import Extras, Write
 
 # A wake-up this near is kept on a timer, and the sweeps leave the row alone for a little longer than that.
 NEAR_SECONDS = 2.0

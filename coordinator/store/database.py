@@ -19,6 +19,10 @@ SILENCE_TIMEOUT_SECONDS = 30
 IDLE_TRANSACTION_SECONDS = 5
 POOL_SIZE = 8
 
+# Every query has its index. A plan that was cached while a table was tiny would go on scanning it as it grew.
+POSTGRES_SESSION = f"""SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s';
+    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"""
+
 _NOW = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
     "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
@@ -32,6 +36,8 @@ class Database:
         self.dialect = self.url.get_backend_name()
         self.is_memory = self.dialect == "sqlite" and self.url.database in (None, "", ":memory:")
         self.engine = self._create_engine()
+        is_postgres = self.dialect == "postgresql"
+        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT") if is_postgres else self.engine
         # SQLite makes a waiting writer sleep and poll, so our own threads queue here instead.
         self._turn = threading.Lock()
         self._impatient: Any = None
@@ -43,8 +49,11 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """A connection on which each statement sees what has been committed by then."""
-        with self._guard, self.engine.connect() as connection:
+        """A connection on which each statement sees what has been committed by then.
+
+        On PostgreSQL each statement is a transaction of its own, which saves two round trips.
+        """
+        with self._guard, self._reader.connect() as connection:
             yield connection
 
     @contextmanager
@@ -87,23 +96,26 @@ class Database:
             impatient.close()
         self.engine.dispose()
 
-    def _create_engine(self) -> Engine:
-        # Parameters hold payloads and branch headers, so they stay out of error messages.
-        options: dict[str, Any] = {"hide_parameters": True, "pool_size": POOL_SIZE, "max_overflow": POOL_SIZE}
-        arguments: dict[str, Any]
+    @property
+    def connect_options(self) -> dict[str, Any]:
+        """For the driver, unless the URL has its own."""
+        options: dict[str, Any] = {"connect_timeout": CONNECT_TIMEOUT_SECONDS}
         if self.dialect == "sqlite":
-            arguments = {"timeout": SILENCE_TIMEOUT_SECONDS, "check_same_thread": False, "isolation_level": None}
-            if self.is_memory:  # The data lives in one connection, which threads take in turns.
-                options |= {"poolclass": QueuePool, "pool_size": 1, "max_overflow": 0}
+            options = {"timeout": SILENCE_TIMEOUT_SECONDS, "check_same_thread": False, "isolation_level": None}
+        elif self.dialect in MYSQL_DIALECTS:
+            options |= {"read_timeout": SILENCE_TIMEOUT_SECONDS, "write_timeout": SILENCE_TIMEOUT_SECONDS}
         else:
+            options |= {"tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+        return {name: value for name, value in options.items() if name not in self.url.query}
+
+    def _create_engine(self) -> Engine:
+        options: dict[str, Any] = {"pool_size": POOL_SIZE, "max_overflow": POOL_SIZE}
+        if self.is_memory:  # The data lives in one connection, which threads take in turns.
+            options = {"poolclass": QueuePool, "pool_size": 1, "max_overflow": 0}
+        elif self.dialect != "sqlite":
             options["isolation_level"] = "READ COMMITTED"
-            arguments = {"connect_timeout": CONNECT_TIMEOUT_SECONDS}
-            if self.dialect in MYSQL_DIALECTS:
-                arguments |= {"read_timeout": SILENCE_TIMEOUT_SECONDS, "write_timeout": SILENCE_TIMEOUT_SECONDS}
-            else:
-                arguments |= {"tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
-        arguments = {name: value for name, value in arguments.items() if name not in self.url.query}
-        engine = create_engine(self.url, connect_args=arguments, **options)
+        # Parameters hold payloads and branch headers, so they stay out of error messages.
+        engine = create_engine(self.url, connect_args=self.connect_options, hide_parameters=True, **options)
         event.listen(engine, "connect", self._prepare)
         return engine
 
@@ -111,7 +123,7 @@ class Database:
         if self.dialect == "sqlite":
             statements = ["PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON", "PRAGMA wal_autocheckpoint=4000"]
         elif self.dialect == "postgresql":
-            statements = [f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'"]
+            statements = [POSTGRES_SESSION]
         elif "mariadb" in driver_connection.get_server_info().lower():
             statements = [f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}"]
         else:

@@ -1,16 +1,19 @@
-"""A short cut for SQLite: the usual batch, committed on the caller's thread while the disk is quick.
+"""Short cuts that commit the usual batch from the event loop.
 
-A writer thread has to win the GIL back after every statement, which costs a busy event loop more than a fast commit
-does. Whatever is unusual, or would have to wait, is left to `writes.save`.
+A writer thread has to win the GIL back after every call into its driver, which costs a busy loop more than the commit
+does. Whatever is unusual is left to `writes.save`. Should a commit that seemed to fail have happened, the versions
+will say so there.
 """
 
 import sqlite3
 import time
+from typing import Any, Protocol
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from coordinator.store import writes
-from coordinator.store.database import Database
+from coordinator.store import statements
+from coordinator.store.database import POSTGRES_SESSION, Database
+from coordinator.store.statements import Row
 from coordinator.store.writes import Saved, Write
 
 QUICK_COMMIT_SECONDS = 0.002
@@ -19,36 +22,80 @@ SLOW_COMMITS_TOLERATED = 3  # A checkpoint makes one commit slow on any disk.
 REST_SECONDS = 2.0
 
 
-class QuickWriter:
+class QuickWriter(Protocol):
+    async def save(self, batch: list[Write]) -> list[Saved] | None:
+        """Takes writes with no extras. None leaves them to the caller."""
+
+    async def close(self) -> None: ...
+
+
+def quick_writer(database: Database) -> QuickWriter | None:
+    if database.is_file:
+        return _SqliteWriter(database)
+    return _PostgresWriter(database) if database.url.drivername == "postgresql+psycopg" else None
+
+
+class _SqliteWriter:
+    """Blocks the loop, so it works only while the disk is quick and never waits for a lock."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._slow_commits = 0
         self._rest_until = 0.0
 
-    def save(self, batch: list[Write]) -> list[Saved] | None:
-        """None leaves the batch to the caller. Should a failed commit have happened, the versions will say so."""
-        if time.monotonic() < self._rest_until or any(write.extras for write in batch):
+    async def save(self, batch: list[Write]) -> list[Saved] | None:
+        if time.monotonic() < self._rest_until:
             return None
         try:
             with self._database.without_waiting() as connection:
                 try:
-                    return [Saved.YES] * len(batch) if connection and self._commit(connection, batch) else None
+                    is_saved = connection and self._commit(connection, [write.row for write in batch])
                 finally:
                     if connection and connection.in_transaction:
                         connection.rollback()
         except (sqlite3.Error, SQLAlchemyError):
             return None
+        return [Saved.YES] * len(batch) if is_saved else None
 
-    def _commit(self, connection: sqlite3.Connection, batch: list[Write]) -> bool:
+    async def close(self) -> None:
+        pass  # The connection is the database's.
+
+    def _commit(self, connection: sqlite3.Connection, rows: list[Row]) -> bool:
         connection.execute("BEGIN IMMEDIATE")
-        for statement, values, count in writes.statements("sqlite", batch):
+        for statement, values, count in statements.counted("sqlite", rows):
             if connection.execute(statement, values).rowcount != count:
                 return False
         started = time.monotonic()
         connection.commit()
         ended = time.monotonic()
-        is_slow = ended - started > QUICK_COMMIT_SECONDS + SECONDS_PER_ROW * len(batch)
+        is_slow = ended - started > QUICK_COMMIT_SECONDS + SECONDS_PER_ROW * len(rows)
         self._slow_commits = self._slow_commits + 1 if is_slow else 0
         if self._slow_commits >= SLOW_COMMITS_TOLERATED:
             self._rest_until = ended + REST_SECONDS
         return True
+
+
+class _PostgresWriter:
+    """One statement on psycopg's asyncio connection."""
+
+    def __init__(self, database: Database) -> None:
+        self._driver: Any = database.engine.dialect.loaded_dbapi
+        self._options = database.engine.dialect.create_connect_args(database.url)[1] | database.connect_options
+        self._connection: Any = None
+
+    async def save(self, batch: list[Write]) -> list[Saved] | None:
+        try:
+            if self._connection is None:
+                self._connection = await self._driver.AsyncConnection.connect(autocommit=True, **self._options)
+                await self._connection.execute(POSTGRES_SESSION)
+            cursor = await self._connection.execute(*statements.reporting(sorted([write.row for write in batch])))
+            written = set(((await cursor.fetchone())[0] or "").split())
+        except self._driver.Error:
+            await self.close()
+            return None
+        return [Saved.YES if write.row.id in written else Saved.STALE for write in batch]
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            await connection.close()

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, bindparam, select
 from coordinator.modes.record import Transaction
 from coordinator.store.database import Database
 from coordinator.store.records import Layout, Opened
+from coordinator.store.statements import Row
 from coordinator.store.tables import parts, transactions
-from coordinator.store.writes import Row
 
 _by_ids = transactions.c.id.in_(bindparam("ids", expanding=True))
 _ROWS = select(*(transactions.c[name] for name in Row._fields)).where(_by_ids)

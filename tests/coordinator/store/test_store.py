@@ -1,5 +1,6 @@
 """One suite for the store, on every database."""
 
+import asyncio
 import pkgutil
 import random
 import threading
@@ -19,7 +20,7 @@ from coordinator.modes.events import Replied, Reply
 from coordinator.modes.record import Branch, Plan, Progress, Retry, State, Transaction
 from coordinator.store import claims, listing, nodes, purge, reads, tables
 from coordinator.store.database import Database
-from coordinator.store.quick import QuickWriter
+from coordinator.store.quick import quick_writer
 from coordinator.store.records import Layout
 from coordinator.store.schema import VERSION_TABLE, migrate
 from coordinator.store.writes import Saved, Write, save
@@ -80,17 +81,19 @@ def test_sqlite_commits_reach_the_disk(tmp_path):
     migrate(database := Database(f"sqlite:///{tmp_path}/a.db"))
     with database.reading() as connection:
         modes = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]
-    assert modes == ["wal", 2]
+    with database.without_waiting() as connection:
+        assert (modes, connection.execute("PRAGMA synchronous").fetchone()) == (["wal", 2], (2,))
 
 
-def test_plain_tcc_is_three_writes_and_a_batch_is_one_commit(database):
-    driven, commits = [Driven(f"t{n}", count=5) for n in range(30)], []
-    event.listen(database.engine, "commit", commits.append)
+def test_plain_tcc_is_three_writes_and_a_batch_is_one_statement(database):
+    driven, statements = [Driven(f"t{n}", count=5) for n in range(30)], []
+    event.listen(database.engine, "after_cursor_execute", lambda *call: statements.append(call[2]))
 
     for _ in range(3):
         assert save(database, [one.write(DONE) for one in driven]) == [Saved.YES] * 30
 
-    assert (len(commits), count_of(database, tables.parts)) == (3, 0)
+    assert len([statement for statement in statements if not statement.startswith("BEGIN")]) == 3
+    assert count_of(database, tables.parts) == 0
     assert {loaded.transaction.state for loaded in reads.load(database, [f"t{n}" for n in range(30)])} == {"committed"}
 
 
@@ -117,23 +120,27 @@ def test_stale_or_invalid_write_fails_alone(database):
     assert versions == {"taken": 1, "overtaken": 2, "reused": 1, "ok": 2, "new": 1, "invalid": 1}
 
 
-def test_quick_writer_commits_a_usual_batch_and_leaves_any_other_untouched(tmp_path):
-    migrate(database := Database(url := f"sqlite:///{tmp_path}/a.db"))
-    quick, one, other = QuickWriter(database), Driven("one"), Driven("other")
-    assert quick.save([one.write(), inserted := other.write()]) == [Saved.YES] * 2
-    decided = one.write(DONE)
+def test_quick_writer_saves_what_is_current_or_leaves_the_batch_untouched(database):
+    one, other = Driven("one"), Driven("other")
+    stale, current = [one.write(), other.write()], [one.write(DONE), Driven("new").write()]
 
-    assert quick.save([decided, inserted]) is None
-    assert quick.save([Driven("new").write(), Write(inserted.row._replace(version=7))]) is None
-    assert quick.save([Driven("locking", mode="saga", locks=["a"]).write()]) is None
-    for rival in (database, Database(url)):
-        with rival.writing():
-            assert quick.save([decided]) is None
+    async def run(quick):
+        assert await quick.save(stale) == [Saved.YES] * 2
+        mixed = await quick.save([*current, stale[1]])
+        if database.dialect == "sqlite":
+            assert (mixed, reads.versions(database, ["one", "new"])) == (None, {"one": 1})
+            for rival in (database, Database(str(database.url))):
+                with rival.writing():
+                    assert await quick.save(current) is None
+            mixed = [*await quick.save(current), Saved.STALE]
+        assert mixed == [Saved.YES, Saved.YES, Saved.STALE]
+        await quick.close()
 
-    assert reads.versions(database, ["one", "other", "new", "locking"]) == {"one": 1, "other": 1}
-    assert quick.save([decided]) == [Saved.YES]
-    with database.without_waiting() as connection:
-        assert connection.execute("PRAGMA synchronous").fetchone() == (2,)
+    if database.dialect == "mysql":
+        assert quick_writer(database) is None
+    else:
+        asyncio.run(run(quick_writer(database)))
+        assert reads.load(database, ["one"])[0].row == current[0].row
 
 
 def test_of_racing_writers_exactly_one_wins_each_row(database, database_url):
