@@ -21,7 +21,7 @@ Command = Callable[..., None]
 class Failure(click.ClickException):
     def __init__(self, message: str, exit_code: int) -> None:
         super().__init__(printable(message))
-        self.exit_code = exit_code
+        self.exit_code = exit_code  # type: ignore[misc]
 
 
 def connected(command: Command) -> Command:

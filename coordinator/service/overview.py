@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from coordinator.modes.record import State
 from coordinator.store import nodes, overview, statistics, tally
+from coordinator.store.alerts import COORDINATOR
 from coordinator.store.database import Database
 from coordinator.store.tally import CALLED, FINISHED, OTHER, STARTED, Numbers, Tally
 from tcc.protocol import Outcome, format_time
@@ -84,7 +85,8 @@ def participants(database: Database, counted: Tally, stuck: Iterable[Cause]) -> 
     for host, some in durations.items():
         found[host].p95_seconds = tally.quantile(tally.merge(some), 0.95)
     for cause in stuck:
-        health_of(cause.participant).stuck += cause.transactions
+        if cause.participant != COORDINATOR:
+            health_of(cause.participant).stuck += cause.transactions
     for host, since in nodes.paused_hosts(database).items():
         health_of(host).paused_since = format_time(since)
     return sorted(found.values(), key=lambda one: (not one.paused_since, -one.stuck, -one.failures, one.participant))

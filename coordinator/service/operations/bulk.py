@@ -6,7 +6,7 @@ real change. The engine then applies the action to the transaction as it is by t
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from marshmallow import Schema
@@ -26,6 +26,7 @@ from tcc.errors import RequestError
 from tcc.protocol import ACTION, TRY
 
 ASKS_AT_ONCE = 200  # Leaves the engine room for its callers.
+LOADED_AT_ONCE = 100  # A transaction may take megabytes.
 
 log = logging.getLogger("tcc.operations")
 
@@ -78,7 +79,7 @@ async def act(engine: Engine, action: str, document: dict[str, Any]) -> Batch:
 def _preview(engine: Engine, action: _Action, data: dict[str, Any]) -> tuple[Batch, list[tuple[Result, _Step]]]:
     ids, cursor = _select(engine, data)
     batch, steps = Batch(data.get("dry_run", False), [], cursor), []
-    for id, loaded in zip(ids, reads.load(engine.database, ids), strict=True):
+    for id, loaded in _load(engine, ids):
         try:
             if not isinstance(loaded, reads.Loaded):
                 raise asks.not_found(id) if loaded is None else asks.damaged(id)
@@ -100,6 +101,12 @@ def _select(engine: Engine, data: dict[str, Any]) -> tuple[list[str], str | None
     query = data["filter"] | {"cursor": data.get("cursor"), "limit": data.get("limit", schemas.DEFAULT_BATCH)}
     page = queries.list_page(engine.database, query)
     return [summary["id"] for summary in page["transactions"]], page["next"]
+
+
+def _load(engine: Engine, ids: list[str]) -> Iterator[tuple[str, reads.Loaded | reads.Damaged | None]]:
+    for start in range(0, len(ids), LOADED_AT_ONCE):
+        some = ids[start : start + LOADED_AT_ONCE]
+        yield from zip(some, reads.load(engine.database, some), strict=True)
 
 
 async def _take(engine: Engine, result: Result, step: _Step) -> None:

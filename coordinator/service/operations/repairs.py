@@ -5,7 +5,7 @@ from typing import Any
 
 from coordinator.modes import addresses
 from coordinator.modes.events import Repair
-from coordinator.modes.record import LOCKS_BRANCH, NOTIFY_BRANCH, Branch, BranchState, Plan
+from coordinator.modes.record import NOTIFY_BRANCH, Branch, BranchState, Plan
 from coordinator.modes.rules import Rules
 from tcc.protocol import CONFIRM, TRY
 
@@ -36,7 +36,8 @@ def _is_under(url: str, prefix: str) -> bool:
 
 
 def _is_meant(branch: Branch, wanted: dict[str, Any]) -> bool:
-    if branch.name == LOCKS_BRANCH or branch.progress.state in _NEVER_CALLED_AGAIN:
+    is_internal = branch.name[0] == "@" and branch.name != NOTIFY_BRANCH
+    if is_internal or branch.progress.state in _NEVER_CALLED_AGAIN:
         return False
     if wanted.get("branch", branch.name) != branch.name:
         return False

@@ -31,10 +31,10 @@ from coordinator.store.tally import (
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_BOUNDS = [*map(floatToGoString, BOUNDS_SECONDS), "+Inf"]  # type: ignore[no-untyped-call,unused-ignore]
+_BOUNDS = [*map(floatToGoString, BOUNDS_SECONDS), "+Inf"]
 # A series that is there from the start lets Prometheus see its first increase.
-_ZEROS: Tally = [(Series(STARTED, mode), [0, 0]) for mode in MODE_NAMES] + [
-    (Series(FINISHED, mode, state), [0] * (len(_BOUNDS) + 1))
+_ZEROS: Tally = [(Series(STARTED, mode), [0.0, 0.0]) for mode in MODE_NAMES] + [
+    (Series(FINISHED, mode, state), [0.0] * (len(_BOUNDS) + 1))
     for mode in MODE_NAMES
     for state in (State.COMMITTED, State.ABORTED)
 ]

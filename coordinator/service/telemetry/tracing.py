@@ -14,6 +14,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -101,8 +102,8 @@ class Tracing(Observer):
         digest = hashlib.sha256(transaction.run.encode()).digest()
         caller = _caller(transaction)
         trace_id = trace.get_current_span(caller).get_span_context().trace_id or int.from_bytes(digest[:16])
-        is_sampled = self._provider.sampler.should_sample(caller, trace_id, "tcc transaction").decision.is_sampled()
-        flags = TraceFlags(TraceFlags.SAMPLED if is_sampled else TraceFlags.DEFAULT)
+        decision = self._provider.sampler.should_sample(caller, trace_id, "tcc transaction").decision
+        flags = TraceFlags(TraceFlags.SAMPLED if decision is Decision.RECORD_AND_SAMPLE else TraceFlags.DEFAULT)
         return SpanContext(trace_id, int.from_bytes(digest[16:24]), is_remote=False, trace_flags=flags)
 
 

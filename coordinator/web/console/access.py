@@ -75,6 +75,9 @@ def _admit() -> ResponseReturnValue | None:
         auth.refuse_foreign(request.headers)
     if endpoint.endswith(".static"):
         return None
+    # Before the session: such a request has no cookie, and a new one would sign the visitor out.
+    if request.method not in _SAFE_METHODS and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        raise RequestError(403, "foreign_origin", "Requests from other sites' pages are refused.")
     session = sessions.load()
     g.csrf, g.access = session.csrf, _access(session)
     g.can_write = g.access is Access.WRITE
@@ -99,8 +102,7 @@ def _access(session: sessions.Session) -> Access | None:
 
 def _refuse_forgery(session: sessions.Session) -> None:
     given = request.headers.get("x-csrf-token") or request.form.get("csrf", "")
-    is_foreign = request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none")
-    if is_foreign or not hmac.compare_digest(given.encode(), session.csrf.encode()):
+    if not hmac.compare_digest(given.encode(), session.csrf.encode()):
         raise RequestError(403, "csrf", "The form has expired, or came from another site. Reload it and try again.")
 
 

@@ -10,7 +10,7 @@ from flask.typing import ResponseReturnValue
 
 from coordinator.service import fields, overview, queries
 from coordinator.service.operations import bulk, pauses
-from coordinator.service.operations.schemas import LARGEST_BATCH, ParticipantSchema
+from coordinator.service.operations.schemas import ParticipantSchema
 from coordinator.service.schemas import ListQuerySchema
 from coordinator.store import nodes
 from coordinator.web.console import access, context, formats, sessions, trouble
@@ -19,6 +19,7 @@ from coordinator.web.console.transactions import chosen_filter
 from tcc.errors import RequestError
 from tcc.protocol import is_name
 
+PREVIEW_SIZE = 500
 SAMPLE_SIZE = 20
 REASONS_TOLD = 3
 REASON_LENGTH = 200
@@ -51,7 +52,7 @@ def prepare(name: str) -> ResponseReturnValue:
 def submit(name: str) -> ResponseReturnValue:
     form = FORMS[name]
     if "previewed" not in request.form:
-        return _preview(form, request.form.get("cursor"))
+        return _preview(form, request.form.get("next") or request.form.get("cursor"))
     try:
         wanted = form.request(_values(form.fields + form.last_fields)) | {"ids": request.form["previewed"].split()}
         batch = context.call(lambda engine: bulk.act(engine, form.action, wanted))
@@ -79,7 +80,7 @@ def pause(verb: str) -> ResponseReturnValue:
 
 def _preview(form: Form, cursor: str | None, error: RequestError | None = None) -> ResponseReturnValue:
     ids, batch = request.values.getlist("id"), None
-    selection: dict[str, Any] = {"ids": ids} if ids else {"filter": chosen_filter(), "limit": LARGEST_BATCH}
+    selection: dict[str, Any] = {"ids": ids} if ids else {"filter": chosen_filter(), "limit": PREVIEW_SIZE}
     selection |= {"cursor": cursor} if cursor else {}
     try:
         wanted = form.request(_values(form.fields)) | selection | {"dry_run": True}

@@ -9,6 +9,7 @@ from coordinator.service.overview import Activity
 from coordinator.web.console import formats
 
 HEIGHT = 100
+_SHORTEST_RATE_SECONDS = 3  # Counts arrive once a second, so the rate of a slice that has just begun is noise.
 
 
 class Layer(NamedTuple):
@@ -25,6 +26,8 @@ class Chart(NamedTuple):
 
 
 def throughput(slices: Sequence[Activity]) -> Chart:
+    if slices[-1].seconds < _SHORTEST_RATE_SECONDS:
+        slices = slices[:-1]
     rates = [one.started / one.seconds for one in slices]
     top = _round_up(max(rates))
     line = _line(rates, top)
@@ -38,7 +41,10 @@ def outcomes(slices: Sequence[Activity]) -> Chart:
     top = top and max(top, 2)
     committed = _bars([(0, one.committed) for one in slices], top)
     aborted = _bars([(one.committed, one.committed + one.aborted) for one in slices], top)
-    layers = [Layer("committed", "bars good", committed), Layer("aborted", "bars warn", aborted)]
+    layers = [
+        Layer(f"committed per {formats.duration(slices[0].seconds)}", "bars good", committed),
+        Layer("aborted", "bars warn", aborted),
+    ]
     tips = [f"{one.committed:,} committed, {one.aborted:,} aborted" for one in slices]
     return _chart(slices, layers, top, formats.number, tips)
 

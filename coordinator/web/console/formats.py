@@ -15,7 +15,10 @@ _UNITS = ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (120, 60, "min"), (10,
 _TONES = {
     "good": ("committed", "confirmed", "done", "tried", "healthy", "changed"),
     "busy": ("running", "committing", "trying", "confirming", "held"),
-    "warn": ("aborting", "cancelling", "compensating", "unknown", "pending", "refused", "paused", "failing", "awaited"),
+    "warn": (
+        *("aborting", "aborted", "cancelling", "compensating", "unknown", "pending", "refused"),
+        *("paused", "failing", "awaited"),
+    ),
     "bad": ("stuck", "overdue"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}

@@ -28,8 +28,8 @@ class Graph(NamedTuple):
 
 def lay_out(branches: list[View]) -> Graph:
     positions = {branch["name"]: position for position, branch in enumerate(branches)}
-    sources = {
-        branch["name"]: [name for name in (branch.get("parent"), *branch["after"]) if name in positions]
+    sources: dict[str, list[str]] = {
+        branch["name"]: [name for name in (branch.get("parent", ""), *branch["after"]) if name in positions]
         for branch in branches
     }
     columns: dict[str, int] = {}

@@ -12,7 +12,7 @@ class Entry(NamedTuple):
     at: float
     branch: str
     attempt: View
-    left_out: int  # Attempts of this branch just before this one, which the history has not kept.
+    left_out: int  # Attempts of this branch just before this one, which were not kept or not sent.
     left: float  # Where its bar lies, in percent of the whole span.
     width: float
 
@@ -21,9 +21,9 @@ def entries(branches: list[View]) -> list[Entry]:
     calls = []
     for branch in branches:
         previous = 0
-        for attempt in branch["history"]:
+        for attempt in sorted(branch["history"], key=lambda attempt: attempt["number"]):
             calls.append((seconds_of(attempt["at"]), branch["name"], attempt, max(attempt["number"] - previous - 1, 0)))
-            previous = max(previous, attempt["number"])
+            previous = attempt["number"]
     start = min((at for at, *_ in calls), default=0.0)
     span = max((at + attempt["duration"] - start for at, _, attempt, _ in calls), default=0.0) or 1.0
     found = []

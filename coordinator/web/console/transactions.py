@@ -68,17 +68,25 @@ def index() -> ResponseReturnValue:
 def show(id: str) -> str:
     database = context.database()
     rules, view = queries.read(database, id), queries.describe(database, id)
+    # A sweep may flag a row whose record it cannot work on.
+    flagged = None if view["stuck"] else next((one.cause for one in listing.by_ids(database, [id])), None)
     first = _first_branch(view)
     branches = view["branches"][first : first + BRANCHES_PER_PAGE]
     calls = [*branches, view["notification"]] if "notification" in view else branches
     paused = nodes.paused_hosts(database)
-    under_way = trouble.troubles(rules.transaction)
+    troubles = [
+        one
+        for one in trouble.troubles(rules.transaction)
+        if one.progress.last_error or one.progress.stuck or one.participant in paused
+    ]
     return flask.render_template(
         "console/transaction.html",
-        transaction=view,
+        transaction=view | {"stuck": view["stuck"] or bool(flagged)},
+        flagged=flagged,
+        now=context.now(),
         is_settled=rules.settled,
         traceparent=rules.transaction.traceparent,
-        troubles=[one for one in under_way if one.error or one.stuck or one.participant in paused][:TROUBLES_SHOWN],
+        troubles=troubles[:TROUBLES_SHOWN],
         advice_for=trouble.advice_for,
         paused=paused,
         branches=branches,

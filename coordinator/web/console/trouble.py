@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from coordinator.modes import addresses
-from coordinator.modes.record import LOCKS_BRANCH, Transaction
+from coordinator.modes.record import LOCKS_BRANCH, Progress, Transaction
 from coordinator.service.overview import Cause
 from coordinator.store import listing, reads
+from coordinator.store.alerts import COORDINATOR
 from coordinator.store.database import Database
 
 CAUSES_EXPLAINED = 5
@@ -15,7 +16,10 @@ _ADVICE = {
     ("HTTP 404", "HTTP 405"): ("address", "Nothing is served there. The address is probably wrong."),
     ("HTTP 401", "HTTP 403"): ("header", "The participant does not accept the credentials or the signature."),
     ("HTTP 400", "HTTP 409", "HTTP 422"): ("resolve", "The participant refuses. Mend it, or settle by hand."),
-    ("damaged record",): ("retry", "The coordinator cannot read the record. Its log says why."),
+    ("no running coordinator can call it",): (
+        "retry",
+        "Start the program or the broker link that serves this address.",
+    ),
 }
 _USUAL_ADVICE = ("retry", "Calls go on by themselves, and these finish once the participant answers.")
 
@@ -28,11 +32,7 @@ class Trouble(NamedTuple):
     participant: str
     url: str
     prefix: str  # The part of the URL that the caller wrote.
-    error: str | None
-    stuck: bool
-    attempts: int
-    next_at: float | None
-    in_flight: bool
+    progress: Progress
 
 
 class Explained(NamedTuple):
@@ -51,11 +51,10 @@ def troubles(transaction: Transaction, participant: str | None = None) -> list[T
             continue
         url = addresses.url_of(plan, operation)
         written = url if plan.operations.get(operation) else plan.url or url
-        where = addresses.host_of(url), addresses.public_url(url), written.partition("?")[0]
-        state = progress.last_error, progress.stuck, progress.attempts, progress.next_at, bool(progress.sender)
-        found.append(Trouble(branch.name, operation, *where, *state))
+        host, prefix = addresses.host_of(url) or COORDINATOR, written.partition("?")[0]
+        found.append(Trouble(branch.name, operation, host, addresses.public_url(url), prefix, progress))
     wanted = (one for one in found if participant in (None, one.participant))
-    return sorted(wanted, key=lambda one: (not one.stuck, not one.error))
+    return sorted(wanted, key=lambda one: (not one.progress.stuck, not one.progress.last_error))
 
 
 def first_troubles(database: Database, ids: list[str], participant: str | None) -> list[Trouble]:
@@ -69,10 +68,12 @@ def explain(database: Database, causes: list[Cause]) -> list[Explained]:
     for cause in causes[:CAUSES_EXPLAINED]:
         newest, _ = listing.page(database, listing.Filter(cause=cause.text), None, 1)
         examples = first_troubles(database, [one.head.id for one in newest], cause.participant)
-        explained.append(Explained(cause, next(iter(examples), None), *advice_for(cause.error)))
+        explained.append(Explained(cause, next(iter(examples), None), *advice_for(cause.participant, cause.error)))
     return explained
 
 
-def advice_for(error: str | None) -> tuple[str, str]:
+def advice_for(participant: str, error: str | None) -> tuple[str, str]:
+    if participant == COORDINATOR:
+        return "retry", "No participant is at fault, and waiting will not help."
     kind = (error or "").partition(":")[0]
     return next((advice for kinds, advice in _ADVICE.items() if kind in kinds), _USUAL_ADVICE)

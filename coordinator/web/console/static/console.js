@@ -79,4 +79,7 @@ addEventListener("click", (event) => {
   if (link) document.querySelector(link.getAttribute("href")).open = true;
 });
 
+// On a phone, show the current section's tab and fold the filters away.
+const tab = document.querySelector(".bar [aria-current]");
+tab?.parentElement.scrollTo(tab.offsetLeft - innerWidth / 2, 0);
 if (matchMedia("(max-width: 760px)").matches) for (const details of all(".folded")) details.open = false;
