@@ -11,6 +11,7 @@ from coordinator.engine.clock import Clock
 from coordinator.engine.hosts import PROBE_SECONDS, Host
 from coordinator.engine.observers import Observer, log
 from coordinator.engine.transports import CallFailed, Request, Transport
+from coordinator.modes import functions
 from coordinator.modes.addresses import MissingValue, host_of, is_http
 from coordinator.modes.calls import Call
 from coordinator.modes.events import Deferred, Queued, Replied, Reply
@@ -177,6 +178,8 @@ class Dispatcher:
                 self._record(host, job.host, reply)
         if host.queued_transactions:
             self._start_next(host, job.depth)
+        if reply and reply.status == functions.REPORT_STATUS and functions.is_function(request.branch.plan):
+            reply, _ = functions.read_report(reply)
         for observer in self._observers:
             observer.call_ended(request, reply)
 

@@ -1,5 +1,6 @@
 """A saga step's `inputs`: JMESPath over the results of earlier steps, with exact numbers."""
 
+import math
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
 from functools import lru_cache
@@ -17,6 +18,7 @@ from tcc import exact_json
 from tcc.protocol import MAX_REQUEST_BYTES
 
 MAX_EXPRESSION_LENGTH = 1000
+MAX_COPIES = 128
 DIGITS = 100  # Of sums and averages.
 
 # Nodes that evaluate only their first child against the root, and the others against what that gave.
@@ -83,6 +85,8 @@ def _compile(expression: str) -> tuple[ParsedResult, frozenset[str]]:
     try:
         compiled = jmespath.compile(expression)
         tree = _checked(dict(compiled.parsed))
+        if _copies(tree) > MAX_COPIES:
+            raise InputError(f"an expression can use its data at most {MAX_COPIES} times over")
         return ParsedResult(expression, tree), frozenset(_root_names(tree))
     except (JMESPathError, RecursionError) as error:
         raise InputError(f"{expression!r} is not valid JMESPath: {str(error).splitlines()[0].rstrip(':')}") from None
@@ -108,6 +112,13 @@ def _check_call(name: str, count: int) -> None:
     parameters = _ExactFunctions.FUNCTION_TABLE[name]["signature"]
     if count < len(parameters) or (count > len(parameters) and not parameters[-1].get("variadic")):
         raise InputError(f"{name}() takes {len(parameters)} argument(s), not {count}")
+
+
+def _copies(node: Any) -> int:
+    """How many times over the value can hold its input. `[@, @] | [@, @] | ...` doubles it at each step."""
+    counts = [_copies(child) for child in node["children"] if isinstance(child, dict)]
+    is_chain = node["type"] in _CHAINS or (node["type"] == "function_expression" and node["value"] == "map")
+    return max(math.prod(counts) if is_chain else sum(counts), 1)
 
 
 def _root_names(node: Any) -> Iterator[str]:
@@ -144,6 +155,8 @@ def body_for(plan: Plan, branches: dict[str, Branch]) -> msgspec.Raw:
                 fields[field] = msgspec.Raw(exact_json.dumps(compiled.search(results, _OPTIONS)))
         except (ValueError, TypeError, ArithmeticError) as error:
             raise InputError(f"input {field!r} could not be evaluated: {str(error)[:200]}") from None
+        if len(fields[field]) > MAX_REQUEST_BYTES:
+            break
     body = exact_json.dumps(fields)
     if len(body) > MAX_REQUEST_BYTES:
         raise InputError(f"with its inputs the body exceeds {MAX_REQUEST_BYTES} bytes")

@@ -66,6 +66,12 @@ def test_malformed_expression(expression):
         steps_named(expression)
 
 
+@pytest.mark.parametrize("expression", ["seat" + " | [@, @]" * 8, "seat" + ".{a: @, b: @}" * 8])
+def test_expression_that_multiplies_its_data_is_refused(expression):
+    with pytest.raises(InputError, match="128 times over"):
+        steps_named(expression)
+
+
 def test_result_that_was_not_kept_is_not_taken_for_null():
     with pytest.raises(InputError, match="too large or not JSON"):
         body("seat.price", result=Raw(), error_code=RESULT_DROPPED)
