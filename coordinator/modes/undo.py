@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from coordinator.modes.events import Reply
+from coordinator.modes.events import Replied, Reply
 from coordinator.modes.record import Branch, BranchState, Progress, State, Transaction
 from coordinator.modes.rules import Rules
 from tcc.errors import RequestError
@@ -15,6 +15,13 @@ class UndoRules(Rules):
 
     def advance(self) -> None:
         self.unwind()
+
+    def replied(self, event: Replied) -> None:
+        if self.transaction.data == "machine":
+            from coordinator.modes.machine.compensation import judged_in_undo  # Loaded only where it is used.
+
+            event = judged_in_undo(event, self.transaction)
+        super().replied(event)
 
     def succeeded(self, branch: Branch, reply: Reply) -> None:
         raise RuntimeError("an undo sends no action")
@@ -35,7 +42,7 @@ def undo_of(original: Rules, run: str, now: float) -> Transaction:
     for branch in source.user_branches():
         old = branch.progress
         progress = Progress(BranchState.DONE, old.started_at, old.body, old.result, old.outcome)
-        progress.data = old.data if source.mode == "saga" else None
+        progress.data = old.data
         branches[branch.name] = Branch(structs.replace(original.undo_plan(branch), not_before=None), progress)
     return Transaction(
         undo_id(source),
@@ -49,6 +56,7 @@ def undo_of(original: Rules, run: str, now: float) -> Transaction:
         retry=source.retry,
         locks=source.locks,
         undo_of=(source.id, source.run),
+        data=source.mode,
         input=source.input,
         branches=branches,
     )

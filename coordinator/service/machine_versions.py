@@ -1,5 +1,6 @@
 """Which versions a new instance gets: the latest of its machine and of each sub-machine, whoever published them."""
 
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from coordinator.engine.batching import Batcher
@@ -47,7 +48,7 @@ _batchers: WeakKeyDictionary[Engine, Batcher[str, Versions]] = WeakKeyDictionary
 async def latest_versions(engine: Engine, name: str) -> Versions:
     """Empty if no such machine is published."""
     if engine not in _batchers:
-        _batchers[engine] = Batcher(_Latest(engine.database).look_up, engine.offload)
+        _batchers[engine] = Batcher(partial(engine.offload, _Latest(engine.database).look_up))
     future = engine.loop.create_future()
     _batchers[engine].add(name, 0, lambda found: None if future.done() else future.set_result(found))
     found: Versions | Exception = await future

@@ -85,6 +85,14 @@ def test_undo_compensates_a_committed_machine_under_its_keys(client, recorder, n
     assert undone == [("Pay-loop-1", "b"), ("Pay-loop-0", "a")]
 
 
+def test_undo_does_not_take_a_result_that_status_calls_a_failure_for_done(client, recorder, name):
+    recorder.script("/undo_pay", Answer(body=False), Answer(body=True))
+    states = {"Pay": update("pay"), "undo_pay": task("undo_pay", Status={"#root": "SU", "!#root": "FA"})}
+    publish(client, name, states, recorder.url)
+    undone = client.wait(client.undo(client.machine(name).id).id)
+    assert (undone.state, recorder.paths()) == ("committed", ["/pay", "/undo_pay", "/undo_pay"])
+
+
 def test_repair_moves_a_failing_compensation_to_a_new_base_address(client, recorder, name):
     recorder.script("/old/undo_pay", 404)
     states = {"Pay": update("pay", "No"), "No": FAIL, "undo_pay": task("undo_pay", Input=[7])}

@@ -87,6 +87,13 @@ def test_case_gives_seatas_result(client, case):
     assert OTHER_ASSERTIONS.get(case, lambda _: True)(transaction)
 
 
+@pytest.mark.parametrize("case", [case for case, rows in CASES.items() if len(rows) > 1])
+def test_start_of_a_steered_case_gives_seatas_status_without_forward_recovery_too(client, case):
+    row = CASES[case][0]
+    transaction = at_rest(client, start(client, f"seata-plain-{case}", row).id, is_recovering=False)
+    assert (transaction.machine["status"], transaction.aborted) == (row["status"], True)
+
+
 def attempts(transaction):
     return {name: branch.attempts for name, branch in transaction.branches.items()}
 

@@ -7,6 +7,7 @@ from coordinator.modes.machine import data, verdicts
 from coordinator.modes.machine.definition import State, Status
 from coordinator.modes.machine.expressions import ExpressionError
 from coordinator.modes.machine.instance import instance_of
+from coordinator.modes.machine.journal import notes_of
 from coordinator.modes.machine.templates import Rendering
 from coordinator.modes.machine.trace import Context, Task
 from coordinator.modes.record import Transaction
@@ -58,9 +59,9 @@ def judged(event: Replied, undoing: State | None) -> Replied:
 
 
 def judged_in_undo(event: Replied, undo: Transaction) -> Replied:
-    """The same in the linked transaction, whose branches hold `MachineRules.undo_data`."""
+    """The same in the linked transaction that undoes a committed instance."""
     branch = undo.branches.get(event.branch)
-    if branch is None or branch.progress.data is None:
+    if branch is None or "judged_by" not in notes_of(branch):
         return event
-    machine, state = branch.progress.data
+    machine, state = notes_of(branch)["judged_by"]
     return judged(event, instance_of(undo).versions[machine].machine.states[state])

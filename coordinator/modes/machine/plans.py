@@ -1,5 +1,6 @@
 """A task as a branch's calls."""
 
+from functools import lru_cache
 from urllib.parse import quote
 
 from msgspec import Raw, structs
@@ -35,12 +36,16 @@ def _states(task: Task) -> tuple[tuple[str, State | None], ...]:
 
 
 def _operation(service: str, state: State) -> Operation:
+    return Operation(_address(service, state.method, len(state.inputs)))
+
+
+@lru_cache(maxsize=4096)
+def _address(service: str, method: str, arguments: int) -> str:
     base = service.rstrip("/")
     if addresses.is_http(base):
-        return Operation(f"{base}/{quote(state.method, safe='/:$')}")
+        return f"{base}/{quote(method, safe='/:$')}"
     # A Python function has to know whether an array is its one argument or all of them.
-    arguments = f"?arguments={len(state.inputs)}" if base.startswith("local:") else ""
-    return Operation(f"{base}/{state.method}{arguments}")
+    return f"{base}/{method}?arguments={arguments}" if base.startswith("local:") else f"{base}/{method}"
 
 
 def with_compensation_body(plan: Plan, body: bytes) -> Plan:

@@ -63,6 +63,8 @@ class MachineRules(Rules):
                 branch.progress.closed = notes_of(branch)["detached"] = True
             else:
                 replay.newest = task.name
+            if (undoing := undoing_state(task)) and undoing.statuses:
+                notes_of(branch)["judged_by"] = (task.visit.run.machine.name, undoing.name)
             if flow.inputs_taken:
                 notes_of(branch)["inputs"] = flow.inputs_taken
             self.begin(branch, ACTION)
@@ -268,12 +270,6 @@ class MachineRules(Rules):
             return self._compensating_plan(branch) if task.visit.state.is_update else branch.plan
         except ExpressionError as error:
             raise RequestError(409, "cannot_undo", str(error)) from None
-
-    def undo_data(self, branch: Branch) -> tuple[str, str] | None:
-        """Where the linked transaction finds the compensation's `Status`."""
-        task = self._replay.flow.calls[branch.name]
-        undoing = undoing_state(task)
-        return (task.visit.run.machine.name, undoing.name) if undoing and undoing.statuses else None
 
     def _compensating_plan(self, branch: Branch) -> Plan:
         flow = self._replay.flow
