@@ -124,8 +124,9 @@ class Recovery:
         # Leave room for new transactions, in memory and in the queue for the store.
         while engine.queued_work > CLAIM_BATCH:
             await asyncio.sleep(_BUSY_PAUSE_SECONDS)
-        free = max(engine.settings.max_active * 3 // 4, 1) - engine.load_factor
-        limit = min(free, max((engine.dispatcher.room(host, stuck) for host in lane.hosts), default=CLAIM_BATCH))
+        limit = min(
+            self._free_places(), max((engine.dispatcher.room(host, stuck) for host in lane.hosts), default=CLAIM_BATCH)
+        )
         if limit <= 0 or self._is_stopped:
             return
         now = engine.clock.now()
@@ -134,3 +135,11 @@ class Recovery:
             engine.actor(id).reload()
         if len(ids) == limit > 1:
             self._claim_again = True
+
+    def _free_places(self) -> int:
+        engine = self._engine
+        places = max(engine.settings.max_active * 3 // 4, 1)
+        if engine.load_factor < places:
+            return places - engine.load_factor
+        # Callers who only wait must not keep out the very work that they wait for.
+        return places - sum(actor.weight for actor in engine.actors.values() if not (actor.waiting and actor.is_quiet))

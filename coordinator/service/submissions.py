@@ -54,7 +54,7 @@ async def read_submission(engine: Engine, body: bytes, traceparent: str | None) 
     if not isinstance(mode, str) or mode not in SCHEMAS:
         raise RequestError(400, "invalid", f"Must be one of: {', '.join(SCHEMAS)}.", "mode")
     data = fields.load(SCHEMAS[mode], document)
-    raw = _decode_raw(body)
+    raw = _decode_raw(body or b"{}")
     wait = data.pop("wait", schemas.DEFAULT_WAIT)
     transaction = _new_transaction(engine, mode, data)
     transaction.traceparent = valid_traceparent(traceparent)

@@ -7,7 +7,7 @@ from typing import Any
 
 from apispec import APISpec
 from apispec.ext.marshmallow import MarshmallowPlugin
-from marshmallow import Schema
+from marshmallow import Schema, fields
 
 from coordinator.service import schemas
 from coordinator.web.api import ROUTES, replies
@@ -21,7 +21,7 @@ _PROBLEM = {"application/problem+json": {"schema": replies.ProblemSchema}}
 def document() -> dict[str, Any]:
     plugin = MarshmallowPlugin()
     spec = APISpec("tcc-toolkit coordinator", version("tcc-toolkit"), "3.1.0", [plugin], security=[{"token": []}])
-    plugin.converter.add_attribute_function(_operation_field)  # type: ignore[union-attr]
+    plugin.converter.add_attribute_function(_describe_field)  # type: ignore[union-attr]
     spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     spec.components.schema("Operation", schema=schemas.OperationSchema)
     for route in ROUTES:
@@ -35,7 +35,9 @@ def document() -> dict[str, Any]:
     return made
 
 
-def _operation_field(self: Any, field: Any, **kwargs: Any) -> dict[str, Any]:
+def _describe_field(self: Any, field: Any, ret: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(field, fields.Dict) and "maxLength" in ret:
+        return {"maxProperties": ret.pop("maxLength")}
     if not isinstance(field, schemas.Operation):
         return {}
     forms = [{"type": "string"}, {"$ref": "#/components/schemas/Operation"}]
@@ -59,7 +61,8 @@ def _operation(route: Route, path: str) -> dict[str, Any]:
     operation = {"summary": route.summary, "parameters": parameters, "responses": responses}
     if route.body:
         schema = route.body[0] if len(route.body) == 1 else {"oneOf": list(route.body)}
-        operation["requestBody"] = {"content": {"application/json": {"schema": schema}}}
+        is_required = len(route.body) > 1 or any(field.required for field in route.body[0]().fields.values())
+        operation["requestBody"] = {"required": is_required, "content": {"application/json": {"schema": schema}}}
     return operation | ({"security": []} if route.public else {})
 
 

@@ -248,6 +248,20 @@ def test_work_that_no_coordinator_can_do_shows_as_stuck(start_coordinator, datab
     assert [get(coordinator, id)["stuck"] for id in ("abandoned", "recent")] == [True, False]
 
 
+def test_callers_who_only_wait_do_not_stop_recovery(start_coordinator, recorder):
+    coordinator = start_coordinator(max_active=4)
+    recorder.script("/a/confirm", 500, 200)
+    due = post(coordinator, "", tcc(recorder, "a", retry={"interval": 4})).json()["id"]
+    idle = [post(coordinator, "", {"open": True, "timeout": 600}).json()["id"] for _ in range(3)]
+
+    with ThreadPoolExecutor(3) as pool:
+        waits = [pool.submit(requests.get, f"{coordinator.url}/v1/transactions/{id}?wait=120") for id in idle]
+        assert ending(coordinator, due)["state"] == "committed"
+        for id in idle:
+            post(coordinator, f"/{id}/abort")
+    assert {wait.result().json()["state"] for wait in waits} == {"aborted"}
+
+
 def test_full_coordinator_refuses_before_it_stores(start_coordinator, recorder):
     coordinator = start_coordinator(max_active=4, host_limit=2)
     held = recorder.hold("/a/try")

@@ -1,6 +1,7 @@
 """Hands calls to a message broker. Their replies come through `service.broker`, to whichever coordinator is free."""
 
 import asyncio
+from functools import partial
 
 from coordinator.engine.batching import Batcher, Threads
 from coordinator.engine.transports import CallFailed, Request
@@ -14,7 +15,7 @@ class QueueTransport:
         self._broker = broker
         self._secret = secret
         self._thread = Threads(1, "tcc-queue")
-        self._batcher = Batcher(self._publish, self._thread)
+        self._batcher = Batcher(partial(self._thread, self._publish))
         self._abandoned: set[str | None] = set()
         self._has_reply_queue = False
 
