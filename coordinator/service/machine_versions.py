@@ -3,7 +3,7 @@
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from coordinator.engine.batching import Batcher
+from coordinator.engine.batching import Batcher, Offload
 from coordinator.engine.engine import Engine
 from coordinator.modes.machine.instance import Version, source_of
 from coordinator.store import machines
@@ -15,20 +15,25 @@ Versions = dict[str, Version]
 
 
 class _Latest:
-    """Starts that arrive together share one small query, which says whether the cache still holds."""
+    """A count of the published versions says whether the cache holds. Starts that arrive together share one."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, offload: Offload) -> None:
         self._database = database
-        self._count = 0
-        self._cache: dict[str, Versions] = {}
+        self._known: tuple[int, dict[str, Versions]] = (0, {})  # One value, since a thread replaces it.
+        self.batcher: Batcher[str, Versions] = Batcher(partial(offload, self._look_up))
 
-    def look_up(self, names: list[str]) -> list[Versions]:
-        if (count := machines.count(self._database)) != self._count:
-            self._count, self._cache = count, {}
-        for name in set(names) - self._cache.keys():
+    def at_once(self, name: str) -> Versions | None:
+        count, cache = self._known
+        return cache[name] if name in cache and machines.count_at_once(self._database) == count else None
+
+    def _look_up(self, names: list[str]) -> list[Versions]:
+        if (count := machines.count(self._database)) != self._known[0]:
+            self._known = (count, {})
+        cache = self._known[1]
+        for name in set(names) - cache.keys():
             if versions := self._read(name):
-                self._cache[name] = versions
-        return [self._cache.get(name, {}) for name in names]
+                cache[name] = versions
+        return [cache.get(name, {}) for name in names]
 
     def _read(self, name: str) -> Versions:
         versions: Versions = {}
@@ -42,15 +47,16 @@ class _Latest:
         return versions
 
 
-_batchers: WeakKeyDictionary[Engine, Batcher[str, Versions]] = WeakKeyDictionary()
+_by_engine: WeakKeyDictionary[Engine, _Latest] = WeakKeyDictionary()
 
 
 async def latest_versions(engine: Engine, name: str) -> Versions:
     """Empty if no such machine is published."""
-    if engine not in _batchers:
-        _batchers[engine] = Batcher(partial(engine.offload, _Latest(engine.database).look_up))
+    latest = _by_engine.get(engine) or _by_engine.setdefault(engine, _Latest(engine.database, engine.offload))
+    if versions := latest.at_once(name):
+        return versions
     future = engine.loop.create_future()
-    _batchers[engine].add(name, 0, lambda found: None if future.done() else future.set_result(found))
+    latest.batcher.add(name, 0, lambda found: None if future.done() else future.set_result(found))
     found: Versions | Exception = await future
     if isinstance(found, Exception):
         raise found

@@ -1,5 +1,7 @@
 """Published state machines. A row is never changed or removed."""
 
+import sqlite3
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Column, Double, Integer, Table, and_, func, select
@@ -32,6 +34,15 @@ def count(database: Database) -> int:
     """Changes whenever anything is published."""
     with database.reading() as connection:
         return connection.execute(_COUNT).scalar_one()
+
+
+def count_at_once(database: Database) -> int | None:
+    """The same for the event loop, or None if that would mean waiting."""
+    if database.is_file:
+        with suppress(sqlite3.Error), database.without_waiting() as connection:
+            if connection is not None:
+                return int(connection.execute("SELECT count(*) FROM tcc_machines").fetchall()[0][0])
+    return None
 
 
 def find(database: Database, name: str, version: int | None = None) -> Published | None:
