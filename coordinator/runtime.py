@@ -3,10 +3,8 @@
 import asyncio
 import os
 import sys
-from collections.abc import Mapping
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Protocol
 
 from coordinator.engine.batching import Threads
 from coordinator.engine.clock import Clock
@@ -14,6 +12,7 @@ from coordinator.engine.engine import Engine
 from coordinator.engine.observers import EventLog
 from coordinator.engine.transports import Transport
 from coordinator.scheduler import Job, Scheduler, engine_jobs, upkeep_jobs
+from coordinator.service.telemetry import Telemetry
 from coordinator.settings import Settings
 from coordinator.store.database import POOL_SIZE, Database
 from coordinator.store.schema import migrate
@@ -39,6 +38,15 @@ def open_store(settings: Settings) -> Database:
     return database
 
 
+class _Part(Protocol):
+    """Something that runs beside the engine."""
+
+    async def start(self, engine: Engine) -> Iterable[tuple[str, float, Callable[[], Awaitable[None]]]]:
+        """Gives its periodic jobs."""
+
+    async def stop(self) -> None: ...
+
+
 class Runtime:
     """Made, started and stopped on the loop that it runs on."""
 
@@ -49,20 +57,18 @@ class Runtime:
         self.database = database
         self._threads = Threads(POOL_SIZE, "tcc-store")
         self._writer = Threads(1, "tcc-writer")
-        self.telemetry: Any = None
-        self.broker: Any = None
-        if find_spec("coordinator.service.telemetry"):
-            self.telemetry = import_module("coordinator.service.telemetry").Telemetry(settings)
-        if settings.broker or settings.saga_timeout or settings.triggers:
-            self.broker = import_module("coordinator.service.broker").BrokerLink(settings)
+        self.telemetry = Telemetry(settings)
+        self._parts: list[_Part] = [self.telemetry]
         http = _http_transport(settings)
         transports = {"http": http, "https": http, **(transports or {})}
-        if settings.broker:
-            transports["queue"] = self.broker.transport
-        observers = [EventLog(), *(self.telemetry.observers if self.telemetry else ())]
+        if settings.broker or settings.saga_timeout or settings.triggers:
+            from coordinator.service.broker import BrokerLink
+
+            self._parts.append(link := BrokerLink(settings))
+            transports |= {"queue": link.transport} if settings.broker else {}
+        observers = [EventLog(), *self.telemetry.observers]
         node = os.urandom(8).hex()
         self.engine = Engine(settings, database, node, Clock(), self._threads, self._writer, transports, observers)
-        self._parts = [part for part in (self.telemetry, self.broker) if part]
         self._scheduler: Scheduler | None = None
 
     async def start(self) -> None:

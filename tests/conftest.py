@@ -1,7 +1,1 @@
-import importlib.util
-
-pytest_plugins = [
-    name
-    for name in ("tests.support.databases", "tests.support.processes", "tests.support.broker", "tests.support.browser")
-    if importlib.util.find_spec(name)
-]
+pytest_plugins = [f"tests.support.{name}" for name in ("databases", "processes", "broker", "browser")]

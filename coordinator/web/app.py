@@ -3,8 +3,6 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import flask
@@ -15,7 +13,7 @@ from coordinator.background import BackgroundRuntime, call_on_loop
 from coordinator.engine import asks
 from coordinator.runtime import Runtime
 from coordinator.settings import Settings, SettingsError, load_settings
-from coordinator.web import dispatch
+from coordinator.web import console, dispatch
 from coordinator.web.api import ROUTES
 from coordinator.web.routing import Reply, Request, Route, problem
 from tcc.errors import RequestError
@@ -42,8 +40,7 @@ def build_app(settings: Settings, runtime: Callable[[], Runtime]) -> flask.Flask
     for route in ROUTES:
         view = partial(_serve, settings, runtime, route)
         app.add_url_rule(route.path, f"{route.method} {route.path}", view, methods=[route.method])
-    if find_spec("coordinator.web.console"):
-        import_module("coordinator.web.console").install(app, settings, runtime)
+    console.install(app, settings, runtime)
     app.register_error_handler(RequestError, lambda error: _response(problem(error)))
     app.register_error_handler(SQLAlchemyError, lambda _: _response(problem(asks.unavailable("the database failed"))))
     app.register_error_handler(HTTPException, _http_problem)
