@@ -21,6 +21,7 @@ class StoreDelays(NamedTuple):
     there: float | None = LATENCY_SECONDS  # None: it never runs.
     back: float = 0.0
     fails_at: float | None = None  # When the node gets an error. Work that runs after that lands late.
+    repeats: bool = False  # It runs twice, and the node hears only of the second time.
 
 
 class Cluster(ABC):

@@ -100,6 +100,8 @@ class Node:
 
         def work() -> None:
             try:
+                if delays.repeats:
+                    function(*args)
                 result = function(*args)
             except Crash:
                 self.crash()

@@ -16,9 +16,20 @@ class Callers:
 
     async def place(self, order):
         chance = self._chance
-        await asyncio.sleep(chance.random() * self._world.weather.seconds * chance.choice([0.02, 0.5]))
-        if await self.submit(order) != 201:
-            return
+        await asyncio.sleep(chance.random() * self._world.weather.seconds * chance.choice([0.01, 0.3]))
+        status = await self.submit(order)
+        if status == 201:
+            await self._fill(order)
+        if chance.random() < 0.2:
+            await self._follow(order)
+
+    async def _follow(self, order):
+        """As a client does, which polls for as long as it takes."""
+        while (record := self._world.history.current(order.id)) and not record.transaction.finished_at:
+            await self.request(order, "get", "GET", f"{TRANSACTIONS}/{order.id}?wait=3", b"")
+
+    async def _fill(self, order):
+        chance = self._chance
         later = [part for part in order.parts.values() if part not in order.submitted and "." not in part.name]
         for part in later:
             adding = self._world.start(self.post(order, "branches", part.to_json() | {"wait": self.wait()}))

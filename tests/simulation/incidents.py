@@ -7,9 +7,9 @@ from coordinator.store import nodes, purge
 HOSTS = ("north:80", "south:80")
 
 
-async def strike(world):
+async def strike(world, within):
     chance = world.chance
-    await asyncio.sleep(chance.random() * world.weather.seconds * chance.choice([0.1, 0.6]))
+    await asyncio.sleep(chance.random() * within)
     serving = [node for node in world.nodes if node.is_serving]
     if serving:
         incident = chance.choice([_kill, _pause, _pause, _stop, _cut_off, _take_host_down, _pause_host])

@@ -56,9 +56,9 @@ def payload_for(name, size=0):
 
 def random_order(chance, weather, id):
     mode = chance.choice(weather.modes)
-    retry = {"attempts": chance.randint(1, 3), "max_interval": chance.choice([0.3, 2]), "stuck_after": 3}
+    retry = {"attempts": chance.choice([1, 2, 3, 5]), "max_interval": chance.choice([0.3, 2]), "stuck_after": 3}
     order = Order(id, mode, {"call_timeout": chance.choice([0.5, 1, 2]), "retry": retry})
-    if chance.random() < 0.6 or mode in ("tcc", "open"):
+    if chance.random() < 0.4 or mode in ("tcc", "open"):
         order.options["timeout"] = chance.choice([0.3, 2, 8, 8, 15])
     if chance.random() < 0.25:
         order.options["notify"] = "http://caller/ended"

@@ -28,11 +28,20 @@ class Row:
     refused_attempts: set = field(default_factory=set)
     is_rejected: bool = False  # By the person whom a pending step waited for.
     is_settled_by_hand: bool = False
+    has_heard_cancel: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def holds_something(self):
         return TRY in self.effects and CANCEL not in self.effects
+
+    @property
+    def is_undone(self):
+        return self.has_heard_cancel and not self.holds_something
+
+    def pass_to(self, state, phase):
+        self.state = state
+        self.has_heard_cancel |= phase == CANCEL
 
 
 class Participants:
@@ -60,7 +69,8 @@ class Participants:
         rule = RULES[row.state, phase]
         if rule.verdict is Verdict.RUN:
             self._take_effect(row, phase)
-        row.state, row.is_settled_by_hand = rule.state, True
+        row.pass_to(rule.state, phase)
+        row.is_settled_by_hand = True
         return rule.verdict is not Verdict.REFUSE
 
     async def _barrier(self, call, row):
@@ -76,7 +86,7 @@ class Participants:
             self._take_effect(row, phase)
             if phase == TRY and call.order.mode == "machine":
                 row.result = b"0" if self._weather.strikes(0.1) else b"1"
-        row.state = rule.state
+        row.pass_to(rule.state, phase)
         return Response(200, row.result, children=",".join(row.children)) if phase == TRY else Response(200)
 
     async def _try(self, call, row):
@@ -98,14 +108,14 @@ class Participants:
 
     async def _add_children(self, call, row):
         """The parent's local transaction stays open meanwhile, and a repeat of it may choose another child."""
-        name = self._chance.choice("xxy")
+        name = self._chance.choice("xy")
         child = child_of(call.order, call.part, name)
         body = child.to_json() | {"name": name, "parent": call.part.name, "run": call.run, "wait": 2}
         status = await self._world.callers.post(call.order, "branches", body, attempts=2)
         if status == 409:
             row.refused_attempts.add(call.attempt)
             return REFUSAL
-        if status != 200 or self._weather.strikes(self._weather.rollbacks + 0.1):
+        if status != 200 or self._weather.strikes(self._weather.rollbacks + 0.25):
             return FAILURE
         row.children = [child.name]
         return None
@@ -123,7 +133,7 @@ class Participants:
             self._world.check(is_ours, f"promise 5: {call} names a hold that was never given")
             if phase not in row.effects:
                 self._take_effect(row, phase)
-            row.state = State.CONFIRMED if phase == CONFIRM else State.CANCELLED
+            row.pass_to(State.CONFIRMED if phase == CONFIRM else State.CANCELLED, phase)
             return Response(200)
         if row.is_settled_by_hand:  # The operator has seen to the calls that were still on their way.
             return FAILURE

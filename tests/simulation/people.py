@@ -15,9 +15,9 @@ class People:
     def __init__(self, world):
         self._world, self._chance, self._callers = world, world.chance, world.callers
 
-    async def meddle(self, order):
+    async def meddle(self, order, within):
         chance = self._chance
-        await asyncio.sleep(chance.random() * self._world.weather.seconds * chance.choice([0.1, 0.6, 1]))
+        await asyncio.sleep(chance.random() * within)
         acts = [self._abort, self._retry, self._repair, self._get, self._callers.submit, self._reuse_id]
         if not self._world.weather.purges:  # Neither request names the run that it means.
             acts += [self._resolve_any] + [self._undo] * (3 if order.mode in ("saga", "machine") else 0)

@@ -5,7 +5,7 @@ from itertools import combinations
 from coordinator.modes import addresses
 from coordinator.modes.record import FINISHED, BranchState, State
 from tcc import exact_json
-from tcc.barrier import rules as barrier
+from tcc.barrier.rules import PHASES
 from tcc.protocol import CANCEL, COMPENSATE, CONFIRM, TRY, Outcome
 from tests.simulation.participants import AMOUNT
 
@@ -35,7 +35,7 @@ class Promises:
             told = exact_json.loads(call.body)["state"]
             self._check(told in FINISHED and told == record.transaction.state, "promise 1: notified", told, record)
             return
-        phase = barrier.PHASES[call.operation]
+        phase = PHASES[call.operation]
         branch = record.transaction.branches.get(call.part.name)
         self._check(branch and branch.progress.started_at, "promise 2: sent before it was marked started:", call)
         if phase == TRY:
@@ -108,9 +108,9 @@ class Promises:
             case BranchState.TRIED | BranchState.DONE | BranchState.CONFIRMING:
                 is_true = TRY in row.effects or record.transaction.undo_of
             case BranchState.CONFIRMED:
-                is_true = row.state is barrier.State.CONFIRMED
+                is_true = CONFIRM in row.effects
             case BranchState.CANCELLED | BranchState.COMPENSATED:
-                is_true = row.state is barrier.State.CANCELLED
+                is_true = row.is_undone
             case BranchState.REFUSED:
                 is_true = row.refused_attempts or row.is_rejected
             case _:
@@ -165,7 +165,7 @@ class Promises:
             return True
         if order.mode == "machine":  # A task that certainly failed is not compensated.
             return not row.holds_something or row.result == b"0"
-        return not row.holds_something if part.is_card else row.state is barrier.State.CANCELLED
+        return not row.holds_something if part.is_card else row.is_undone
 
     def _ancestors(self, order, name):
         direct = order.parts[name].after if name in order.parts else []

@@ -18,11 +18,13 @@ class Weather:
         self.seconds = chance.uniform(1, 6)
         self.nodes = chance.choice([1, 2, 2, 2])
         self.modes = chance.choice([MODES, MODES, ("saga",), ("tcc", "open")])
-        self.locking = sometimes(0.5, 1)
-        self.nesting = sometimes(0.3, 0.6)
+        self.locking = chance.choice([0, 0.5, 1, 1])
+        self.orders = 4 if self.locking == 1 and self.modes == ("saga",) else chance.randint(1, 3)
+        self.nesting = sometimes(0.4, 0.9)
         self.purges = chance.random() < 0.12
-        self.meddling = chance.choice([0, 1, 3, 6])  # Operators' acts for each transaction.
+        self.meddling = chance.choice([0, 0, 1, 3])  # Operators' acts for each transaction.
         self.incidents = sometimes(1, 2, 3)  # Kills, pauses, restarts and outages, at any moment.
+        self.provocation = sometimes(0.1, 0.3)  # The same two, right after a write, where races are.
         self.network_seconds = chance.choice([0.002, 0.02, 0.1])
         self.store_seconds = chance.choice([0.001, 0.01, 0.05])
         self.losses = sometimes(0.05, 0.3)

@@ -14,13 +14,12 @@ from coordinator.modes.addresses import host_of
 from coordinator.modes.events import Replied
 from coordinator.service import submissions
 from coordinator.settings import Settings
-from coordinator.store import records
+from coordinator.store import records, writes
 from coordinator.testing.cluster import Cluster, StoreDelays
 from coordinator.testing.network import Passage, carry
 from coordinator.testing.store import Commit, NodeDatabase
 from tcc import exact_json
 from tcc.errors import RequestError
-from tests.coordinator.modes.machine.test_random_machines import random_machine
 from tests.simulation import incidents
 from tests.simulation.callers import Callers
 from tests.simulation.history import History
@@ -29,7 +28,9 @@ from tests.simulation.participants import Call, Participants
 from tests.simulation.people import People
 from tests.simulation.promises import Promises
 from tests.simulation.weather import Weather
+from tests.support.machines import random_machine
 
+IDS = ("t1", "t2", "t3", "t4")
 EPOCH = 1_000_000_000.0
 FINISH_WITHIN_SECONDS = 55  # Less than the minute after which a waiter for a lock asks again unprompted.
 STRAY_COPIES_SECONDS = 30
@@ -79,7 +80,7 @@ class World(Cluster):
         self.counts = Counter()
         self.unreachable = []
         self.operator_database = NodeDatabase(self.store, lambda: Commit.DONE)
-        self.orders = {id: random_order(chance, self.weather, id) for id in ("t1", "t2", "t3")[: chance.randint(1, 3)]}
+        self.orders = {id: random_order(chance, self.weather, id) for id in IDS[: self.weather.orders]}
         self.history, self.participants, self.callers = History(self), Participants(self), Callers(self)
         self.promises, self.people = Promises(self), People(self)
         self._trace = trace
@@ -93,9 +94,9 @@ class World(Cluster):
             self.note("caller", "will submit", order.body(0).replace(b"x" * 400, b"..."))
             self.start(self.callers.place(order))
             for _ in range(weather.meddling):
-                self.start(self.people.meddle(order))
+                self.start(self.people.meddle(order, weather.seconds))
         for _ in range(weather.incidents):
-            self.start(incidents.strike(self))
+            self.start(incidents.strike(self, weather.seconds / 2))
         if weather.purges:
             self.start(incidents.keep_purging(self))
         loop.run(lambda: False, loop.time() + weather.seconds)
@@ -163,6 +164,9 @@ class World(Cluster):
         if f"store of {node.name}" in self.unreachable:
             return StoreDelays(None, fails_at=0.3)
         delays = self.weather.store_delays() if self._is_prepared else StoreDelays()
+        if work is writes.save and self.weather.strikes(self.weather.store_faults):
+            self.note(node.name, "will save a batch twice, as after a short cut that only seemed to fail")
+            return delays._replace(repeats=True)
         if delays.fails_at is not None:
             fate = "fails" if delays.there is None else f"fails, and lands in {delays.there:.3f} s all the same"
             self.note(node.name, getattr(work, "func", work).__name__, fate)
@@ -180,6 +184,7 @@ class World(Cluster):
         super().committed()
         for record, before in self.history.catch_up():
             self.promises.check_record(record, before)
+            self._provoke(self.order_of(record.transaction))
             if record.is_settled and not (before and before.finished_at):
                 self.counts[f"{record.transaction.mode} {record.transaction.state}"] += 1
             if record.aborts and not (before and before.reason):
@@ -207,6 +212,13 @@ class World(Cluster):
                 self.loop.run(publishing.done)
                 self.check(publishing.result().status == 200, publishing.result().body)
         self._is_prepared = True
+
+    def _provoke(self, order):
+        weather = self.weather
+        if weather.strikes(weather.provocation):
+            self.start(self.people.meddle(order, weather.network_seconds))
+        if weather.strikes(weather.provocation / 5):
+            self.start(incidents.strike(self, weather.store_seconds + weather.network_seconds))
 
     def _part(self, order, request):
         name = request.branch.name

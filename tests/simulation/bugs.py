@@ -1,0 +1,121 @@
+"""Bugs to plant in the production code, each as a patch, with the words by which the simulator should report it."""
+
+from unittest.mock import patch
+
+from coordinator.engine import wire
+from coordinator.engine.actor import Actor
+from coordinator.engine.engine import Engine
+from coordinator.engine.recovery import Recovery
+from coordinator.modes import commands
+from coordinator.modes.events import Woken
+from coordinator.modes.machine.rules import MachineRules
+from coordinator.modes.rules import Rules
+from coordinator.modes.saga import SagaRules
+from coordinator.modes.tcc import TccRules
+from coordinator.modes.unwinding import Unwinding
+from coordinator.store import locks, statements, writes
+from tcc.barrier.rules import RULES, Rule, Verdict
+from tcc.protocol import CANCEL, Outcome
+
+BUGS = {}
+
+
+def bug(target, name, symptom):
+    """The function replaces `target.name`, and is given the original first."""
+
+    def register(replacement):
+        def plant():
+            original = getattr(target, name)
+            return patch.object(target, name, lambda *args, **options: replacement(original, *args, **options))
+
+        BUGS[replacement.__name__] = (plant, symptom)
+
+    return register
+
+
+@bug(Engine, "write", "promise 1: sent before a durable commit")
+def confirm_before_the_decision_is_durable(write, engine, actor, written, size, then):
+    if written.row.state == "committing" and written.row.mode == "tcc":
+        calls = actor._writing[1]
+        actor.flights.update(calls)
+        while calls:
+            engine.dispatcher.send(actor, actor.rows.rules, calls.pop(), False)
+    write(engine, actor, written, size, then)
+
+
+@bug(statements, "_counted", "promise [12]")
+def no_version_check(statement, *shape):
+    return statement(*shape).partition(" AND kept.version")[0]
+
+
+@bug(Rules, "undo", "promise 2: .* was not undone")
+def no_cancel_for_a_timed_out_try(undo, rules, branch):
+    return not (branch.progress.last_error or "").startswith("timeout") and undo(rules, branch)
+
+
+BUGS["no_empty_rollback_row"] = (
+    lambda: patch.dict(RULES, {(None, CANCEL): Rule(Verdict.NOTHING_TO_CANCEL, None)}),
+    "promise [23]",
+)
+
+
+@bug(TccRules, "succeeded", "promise 4: committed with the orphan")
+def an_orphaned_child_is_confirmed(succeeded, rules, branch, reply):
+    pass
+
+
+@bug(Actor, "_written", "promise|a false answer")
+def a_failed_commit_is_taken_for_done(written, actor, result):
+    written(actor, writes.Saved.YES if isinstance(result, Exception) else result)
+
+
+@bug(Recovery, "_free_the_dead", "unfinished")
+def nobody_takes_over(free_the_dead, recovery):
+    return []
+
+
+@bug(Rules, "cannot_repeat", "promise [24]")
+def a_card_is_authorised_again_after_silence(cannot_repeat, rules, branch):
+    return False
+
+
+@bug(wire, "build_request", "promise 5")
+def a_number_loses_a_digit(build_request, rules, call, secret):
+    request = build_request(rules, call, secret)
+    if call.operation == CANCEL:
+        request.body = request.body.replace(b"1.10", b"1.1")
+    return request
+
+
+@bug(Unwinding, "__init__", "promise 2: .* overtook")
+def steps_are_compensated_in_any_order(initialise, unwinding, branches):
+    initialise(unwinding, branches)
+    unwinding._free = list(unwinding._open.values())
+
+
+@bug(SagaRules, "_pivot_in_doubt", "promise 3: pivot in doubt")
+def a_pivot_in_doubt_is_aborted(pivot_in_doubt, rules):
+    return False
+
+
+@bug(locks, "acquire", "locks: held by both")
+def a_lock_is_granted_twice(acquire, database, run):
+    return None
+
+
+@bug(locks, "next_in_line", "unfinished")
+def a_released_lock_wakes_nobody(next_in_line, connection, names):
+    return []
+
+
+@bug(commands, "apply", "unfinished")
+def a_wake_up_is_lost_on_a_lock_request_in_flight(apply, rules, event, now):
+    if isinstance(event, Woken):
+        rules.calls.hurry(now)
+    else:
+        apply(rules, event, now)
+
+
+@bug(MachineRules, "undo", "promise 2: .* was not undone")
+def an_unanswered_task_is_not_compensated(undo, rules, branch):
+    return branch.progress.outcome is Outcome.DONE and undo(rules, branch)
