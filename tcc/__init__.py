@@ -1,8 +1,8 @@
 """Try-confirm-cancel transactions and sagas: what a service imports."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tcc import lazy
 from tcc.errors import Aborted, OutcomeUnknown, Pending, Refused, RequestError, TCCError
 
 if TYPE_CHECKING:
@@ -28,18 +28,14 @@ __all__ = [
 
 # Loaded on first use: a caller does not pay for SQLAlchemy, nor a participant for requests.
 _MODULES = {
-    "AsyncClient": "tcc.client.asynchronous",
-    "Branch": "tcc.client",
-    "Client": "tcc.client",
-    "NoAnswer": "tcc.client",
-    "Participant": "tcc.participant",
-    "Step": "tcc.client",
-    "Transaction": "tcc.client",
+    "AsyncClient": "client.asynchronous",
+    "Branch": "client",
+    "Client": "client",
+    "NoAnswer": "client",
+    "Participant": "participant",
+    "Step": "client",
+    "Transaction": "client",
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module 'tcc' has no attribute {name!r}")
-        return getattr(import_module(_MODULES[name]), name)
+    __getattr__ = lazy.exports(__name__, _MODULES)

@@ -65,10 +65,10 @@ class Threads:
 class Batcher(Generic[Item, T]):
     """Takes whatever queued up while the previous batch ran. There is no timer, so a lone item does not wait."""
 
-    def __init__(self, start: Callable[[list[Item]], "asyncio.Future[Sequence[T]]"]) -> None:
+    def __init__(self, start: Callable[[list[Item]], "asyncio.Future[list[T]]"]) -> None:
         self._start = start
         self._queue: list[tuple[Item, int, Callable[[T | Exception], None]]] = []
-        self._running: asyncio.Handle | asyncio.Future[Sequence[T]] | None = None
+        self._running: asyncio.Handle | asyncio.Future[list[T]] | None = None
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -85,7 +85,7 @@ class Batcher(Generic[Item, T]):
             count += 1
         batch, self._queue = self._queue[:count], self._queue[count:]
 
-        def finished(future: "asyncio.Future[Sequence[T]]") -> None:
+        def finished(future: "asyncio.Future[list[T]]") -> None:
             if future.cancelled():
                 return
             if self._queue:

@@ -80,7 +80,7 @@ class _PostgresWriter:
 
     def __init__(self, database: Database) -> None:
         self._driver: Any = database.engine.dialect.loaded_dbapi
-        self._options = database.engine.dialect.create_connect_args(database.url)[1] | database.connect_options
+        self._options = {**database.engine.dialect.create_connect_args(database.url)[1], **database.connect_options}
         self._connection: Any = None
 
     async def save(self, batch: list[Write]) -> list[Saved] | None:

@@ -74,7 +74,7 @@ def _run(settings: Settings, options: dict[str, Any] | None) -> None:
         log.info("draining")
         await runtime.stop()
         if server:
-            server.stop()
+            server.stop()  # type: ignore[no-untyped-call]
         with suppress(TimeoutError):
             await asyncio.wait_for(serving, 3)
 

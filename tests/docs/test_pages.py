@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import flask
 import pytest
+from sqlalchemy import create_engine
 
 from coordinator.settings import load_settings
 from tests.support.api import post
@@ -41,6 +43,24 @@ def test_the_tutorial(start, tmp_path):
 
     for promised in ('"state":"committed"', "out_of_stock", '"held":0', '"sold":2', "aborted"):
         assert promised in output
+
+
+def test_the_readme(shared_coordinator, recorder, tmp_path, monkeypatch):
+    monkeypatch.setenv("TCC_URL", shared_coordinator.url)
+    moves, app = [], flask.Flask("shop")
+    names = {"app": app, "engine": create_engine(f"sqlite:///{tmp_path}/stock.db")}
+    names |= {"move": lambda _, *move: moves.append(move) or True}
+    names |= {"stock_url": f"{recorder.url}/stock", "card_url": f"{recorder.url}/card"}
+
+    def forward(call):
+        return app.test_client().post(call.path, headers=dict(call.headers), data=call.body).status_code
+
+    for operation in ("try", "confirm"):
+        recorder.script(f"/stock/{operation}", forward)
+    for _, block in blocks("README.md", "python"):
+        exec(block.replace("order-7", "readme-7"), names)
+
+    assert moves == [("A1", "available", "held"), ("A1", "held", "sold")]
 
 
 def test_the_api_examples(shared_coordinator, recorder):
