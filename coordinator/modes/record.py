@@ -110,6 +110,7 @@ class Progress(Struct, omit_defaults=True):
     result: Raw = ABSENT
     outcome: Outcome | None = None  # Of the try or action, once that has ended.
     unanswered: bool = False  # Some send of the try or action may have taken effect unheard.
+    in_transit: bool = False  # Some send got no word from the participant itself, so it may arrive yet.
     closed: bool = False  # An abort has nothing more to do here.
     # The operation under way is either in flight at `sender`, or waits for `next_at`.
     operation: str | None = None

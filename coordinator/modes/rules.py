@@ -335,6 +335,7 @@ class Rules(ABC):
             progress.failures += 1
         if is_forward and reply.sent and reply.outcome is not Outcome.REFUSED:
             progress.unanswered = True
+            progress.in_transit = progress.in_transit or reply.status in (None, 502, 504)
         if self.is_overtaken(branch):
             self.give_up(branch, Outcome.REFUSED if reply.outcome is Outcome.REFUSED else Outcome.UNKNOWN)
         elif is_forward and transaction.state is State.RUNNING and self._ends_forward(branch, reply):

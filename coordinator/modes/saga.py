@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import structs
 
-from coordinator.modes import functions, inputs
+from coordinator.modes import addresses, functions, inputs
 from coordinator.modes.events import Replied, Reply
 from coordinator.modes.record import Branch, Reason, State, Transaction
 from coordinator.modes.rules import Rules
@@ -82,7 +82,7 @@ class SagaRules(Rules):
 
     def gives_up(self, branch: Branch, reply: Reply) -> bool:
         if branch.plan.pivot:
-            return reply.outcome is Outcome.REFUSED
+            return reply.outcome is Outcome.REFUSED and not _may_take_effect_later(branch)
         # A function that raised is called again only if its step asks for that.
         is_final = _has_raised(reply) and (branch.plan.retry is None or reply.code == functions.BAD_CONTEXT)
         return is_final or super().gives_up(branch, reply)
@@ -92,6 +92,8 @@ class SagaRules(Rules):
             self.hold_for_operator(branch)  # The function did its work, and would do it again at every retry.
         else:
             super().retry_later(branch, reply)
+            if reply.outcome is Outcome.REFUSED:
+                self.calls.mark_stuck(branch)
 
     def undo(self, branch: Branch) -> bool:
         # No barrier stands before a function, to make the compensation of nothing an empty one.
@@ -148,6 +150,12 @@ class SagaRules(Rules):
             self.hold_for_operator(step)
         else:
             self.begin(step, ACTION)
+
+
+def _may_take_effect_later(step: Branch) -> bool:
+    """A barrier keeps no refusals. Only a compensation turns away an earlier send that is still on its way."""
+    is_unguarded = not addresses.has_call(step.plan, COMPENSATE) or addresses.is_foreign(step.plan, ACTION)
+    return step.progress.in_transit and is_unguarded and not functions.is_function(step.plan)
 
 
 def _has_raised(reply: Reply) -> bool:

@@ -140,6 +140,22 @@ def test_committing_saga_repeats_a_refused_step(tell, pivot):
     assert (story.transaction.state, story.transaction.stuck) == ("committing", True)
 
 
+@pytest.mark.parametrize(
+    ("first", "operations", "state"),
+    [(504, {"compensate": None}, "running"), (500, {"compensate": None}, "aborted"), (504, {}, "aborting")],
+)
+def test_refusal_does_not_settle_a_pivot_whose_earlier_send_can_still_land(tell, first, operations, state):
+    story = tell(saga(step("pay", pivot=True, operations=operations)))
+    story.answer("pay", first)
+    story.then(after=1)
+
+    story.answer("pay", 409)
+
+    assert (story.transaction.state, story.transaction.stuck) == (state, state == "running")
+    story.then(Complete("pay", Reply(Outcome.REFUSED)))
+    assert story.transaction.state in ("aborting", "aborted")
+
+
 def test_input_that_cannot_be_evaluated_aborts_before_its_step_starts(tell):
     story = tell(saga(step("a"), step("b", "a", inputs={"n": "abs(a.n)"})))
 
