@@ -61,7 +61,9 @@ class Designer:
 def designer(new_page, server):
     page = new_page(viewport={"width": 1400, "height": 900})
     sign_in(page, f"{server.url}/console/machines/new", TOKEN)
-    return Designer(page)
+    designer = Designer(page)
+    designer.settle()
+    return designer
 
 
 def publish(server, name, states, url):

@@ -1,5 +1,7 @@
 """What an instance is started with. It carries its definitions, so it keeps its versions and loads anywhere."""
 
+import zlib
+from base64 import b64decode, b64encode
 from functools import lru_cache
 from typing import Any
 
@@ -16,11 +18,11 @@ _NOT_NEEDED_TO_RUN = ("Comment", "style", "edge", "catch")
 
 class Version(Struct):
     number: int
-    source: Raw  # From `source_of`.
+    source: str  # From `source_of`.
 
     @property
     def machine(self) -> Machine:
-        return _compiled(bytes(self.source))
+        return _compiled(self.source)
 
 
 class Instance(Struct, omit_defaults=True):
@@ -42,12 +44,13 @@ def instance_of(transaction: Transaction) -> Instance:
     return _decoder.decode(transaction.input)
 
 
-def source_of(name: str, document: dict[str, Any], services: dict[str, str]) -> Raw:
-    """The part of a valid definition that an instance needs."""
+def source_of(name: str, document: dict[str, Any], services: dict[str, str]) -> str:
+    """The part of a valid definition that an instance needs. Compressed, so that most instances fit in one row."""
     states = {key: _runnable(state) for key, state in document["States"].items()}
     used = {state.service for state in compile_machine(name, document, services).states.values()}
     services = {service: address for service, address in services.items() if service in used}
-    return Raw(exact_json.dumps([name, _runnable(document) | {"States": states}, services]))
+    text = exact_json.dumps([name, _runnable(document) | {"States": states}, services])
+    return b64encode(zlib.compress(text, 9)).decode()
 
 
 def _runnable(attributes: Any) -> Any:
@@ -57,5 +60,5 @@ def _runnable(attributes: Any) -> Any:
 
 
 @lru_cache(maxsize=512)
-def _compiled(source: bytes) -> Machine:
-    return compile_machine(*exact_json.loads(source))
+def _compiled(source: str) -> Machine:
+    return compile_machine(*exact_json.loads(zlib.decompress(b64decode(source))))

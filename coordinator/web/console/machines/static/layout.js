@@ -1,6 +1,6 @@
 // Where states and edges go: where the definition's layout keys put them, or else where dagre does.
 
-import { Graph, layout } from "./dagre-3.1.5/dagre.esm.js";
+import { Graph, layout } from "./dagre/dagre.esm.js";
 import { isMap } from "./tools.js";
 
 const MARGIN = 32;
