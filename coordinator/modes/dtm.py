@@ -105,6 +105,9 @@ class DtmSagaRules(SagaRules):
         limit = terms_of(self.transaction).retry_limit
         return 0 < limit <= sum(max(step.progress.attempts - 1, 0) for step in self.transaction.branches.values())
 
+    def must_hear_reply(self, plan: Plan) -> bool:
+        return True  # Not every participant has a barrier, to turn away an action that its compensation overtook.
+
     def _count_as_done(self, step: Branch) -> None:
         step.progress.started_at = step.progress.started_at or self.now
         self.done(step, Reply(Outcome.DONE))

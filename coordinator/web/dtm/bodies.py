@@ -15,6 +15,7 @@ from tcc.protocol import MAX_BRANCHES
 Seconds = Annotated[float, Meta(ge=0, le=fields.LONGEST_SECONDS)]
 T = TypeVar("T")
 
+MAX_HEADERS_LENGTH = 8192  # Every branch keeps a copy.
 # Some clients' barriers paste the gid into SQL text, and MySQL's comparisons ignore trailing spaces.
 _GID = re.compile(r"""[^\x00-\x1f\x7f;'"\\]{1,128}(?<! )""")
 _HEADERS = fields.Headers()
@@ -66,6 +67,10 @@ def read_transaction(body: bytes) -> TransactionBody:
     if read.protocol and read.protocol != "http":
         raise unsupported("any protocol but http", "protocol")
     if read.branch_headers:
+        if sum(len(name) + len(value) for name, value in read.branch_headers.items()) > MAX_HEADERS_LENGTH:
+            raise RequestError(
+                400, "invalid", f"Must be at most {MAX_HEADERS_LENGTH} characters in all.", "branch_headers"
+            )
         try:
             read.branch_headers = _HEADERS.deserialize(read.branch_headers)
         except ValidationError as error:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import api
 from tests.support.dtm import Dtm, parameters
+from tests.support.processes import run_tcc
 from tests.support.recorder import Answer
 
 SUCCESS = {"dtm_result": "SUCCESS"}
@@ -197,6 +198,34 @@ def test_a_concurrent_saga_keeps_its_orders(dtm, recorder):
     assert dtm.ending(body["gid"]) == "failed"
     assert recorder.paths()[2:4] == ["/c/action", "/c/compensate"]
     assert sorted(recorder.paths()[4:]) == ["/a/compensate", "/b/compensate"]
+
+
+def test_a_compensation_does_not_overtake_its_action(dtm, recorder):
+    held = recorder.hold("/a/action")
+    recorder.script("/b/action", 409)
+    body = dtm.saga("a", "b", custom_data='{"concurrent": true, "orders": null}', request_timeout=60)
+
+    dtm.post("submit", body)
+    recorder.wait_for("/b/compensate")
+
+    assert (dtm.status(body["gid"]), recorder.calls("/a/compensate")) == ("aborting", [])
+    held.set()
+    assert dtm.ending(body["gid"]) == "failed"
+    assert recorder.paths()[-1] == "/a/compensate"
+
+
+def test_a_check_back_can_be_moved_by_an_operator(dtm, recorder, shared_coordinator):
+    recorder.script("/check", 404)
+    body = dtm.message("a", timeout_to_fail=0.1)
+    dtm.post("prepare", body)
+    recorder.wait_for("/check")
+
+    addresses = (body["query_prepared"], f"{recorder.url}/moved")
+    moved = run_tcc("retry", body["gid"], "--replace-url", *addresses, "--url", shared_coordinator.url)
+
+    assert moved.returncode == 0, moved.stderr
+    assert dtm.ending(body["gid"]) == "succeed"
+    assert parameters(recorder.calls("/moved")[0])["op"] == "msg"
 
 
 def test_a_saga_can_be_undone_under_its_own_gid(dtm, recorder, shared_coordinator):

@@ -9,7 +9,7 @@ import requests
 
 from tests.support import api
 from tests.support.dtm import Dtm
-from tests.support.processes import CoordinatorProcess
+from tests.support.processes import CoordinatorProcess, Gunicorn
 from tests.support.recorder import Recorder
 
 TOKEN = "the-write-token"
@@ -36,6 +36,7 @@ def concurrent(orders):
         (concurrent({"0": [0]}), "cycle"),
         (concurrent({"0": [-1]}), "steps 0 to 0"),
         ({"branch_headers": {"TCC-Run": "1"}}, "branch_headers"),
+        ({"branch_headers": {"A": "a" * 5000, "B": "b" * 5000}}, "8192"),
         *(({"gid": gid}, "gid") for gid in ("", "it's", "a;b", "a\n", "a ", "a" * 129, None)),
     ],
 )
@@ -203,3 +204,31 @@ def test_allowed_hosts_apply_to_every_address(guarded):
         ]
 
     assert {reply.json()["code"] for reply in replies} == {"host_not_allowed"}
+
+
+def test_the_flask_app_serves_them_too(start, tmp_path, recorder, guarded):
+    settings = {"TCC_TOKEN": TOKEN, "TCC_DATABASE": f"sqlite:///{tmp_path}/tcc.db"}
+    server = start(Gunicorn("coordinator:create_app()", env=settings))
+    dtm = Dtm(f"{server.url}/key/{guarded[2]}", recorder)
+
+    assert dtm.post("submit", dtm.tcc("a"), wait_result=True).status_code == 200
+    assert recorder.paths() == ["/a/confirm"]
+    assert Dtm(server.url, recorder).get("newGid").status_code == 401
+
+
+def test_no_odd_value_in_any_field_is_a_500(guarded):
+    coordinator, recorder, key = guarded
+    dtm = Dtm(f"{coordinator.url}/key/{key}", recorder)
+    odd = [None, "", "\x00", "\ud800", "é", "null", "[]", -1, 1e-9, 10**30, True, [], [None], {}, {"": ""}]
+    branch = dtm.urls("a", "confirm", "cancel") | {"branch_id": "01", "data": "{}"}
+    options = dict.fromkeys(("custom_data", "timeout_to_fail", "retry_interval", "request_timeout", "branch_headers"))
+    forms = [("submit", lambda: dtm.saga("a") | options), ("prepare", lambda: dtm.message("a"))]
+    forms += [("registerBranch", lambda: dtm.tcc() | branch), ("abort", lambda: dtm.tcc(rollback_reason=""))]
+
+    statuses = {
+        dtm.post(name, make() | {key: value}).status_code for name, make in forms for key in make() for value in odd
+    }
+    for field in ("gid", "status", "transType", "createTimeStart", "position", "limit"):
+        statuses |= {dtm.get("all", **{field: value}).status_code for value in ("\x00", "é", "-1", "9" * 30)}
+
+    assert {200, 400} <= statuses <= {200, 400, 404, 409, 422}
