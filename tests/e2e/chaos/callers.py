@@ -98,7 +98,7 @@ class Callers:
             onward = {"name": "credit", "url": credit.url, "payload": credit.payload}
             return await self._client.run([Branch("debit", debit.url, debit.payload | {"onward": onward})], **options)
         if transfer.kind == "abandoned":  # Only its timeout can release the hold.
-            await self._client.submit([debit], open=True, **options)
+            await self._client.submit([debit], open=True, **options | {"timeout": 2})
             raise Withdrawn
         async with self._client.transaction(**options) as block:
             await block.try_(debit.name, debit.url, debit.payload)

@@ -11,7 +11,7 @@ from tests.e2e.chaos.callers import OPTIONS
 from tests.e2e.chaos.cluster import COORDINATORS
 from tests.e2e.chaos.transfers import BANKS
 
-TRANSFERS_PER_FAULT = 400
+TRANSFERS_PER_FAULT = 500
 
 # (what is done, to what): the least and the most seconds until it is put right
 OUTAGES = {
@@ -75,8 +75,10 @@ class Saboteur:
         assert process.running, f"{fault.target} ended by itself:\n{process.output[-3000:]}"
         if fault.kind == "freeze":
             process.signal(signal.SIGSTOP)
-            await asyncio.sleep(fault.seconds)
-            process.signal(signal.SIGCONT)
+            try:
+                await asyncio.sleep(fault.seconds)
+            finally:  # Callers that are interrupted still send their aborts.
+                process.signal(signal.SIGCONT)
             return
         await asyncio.to_thread(process.kill)
         await asyncio.sleep(fault.seconds)

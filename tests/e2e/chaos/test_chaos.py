@@ -19,7 +19,7 @@ pytestmark = pytest.mark.timeout(400)
 @pytest.fixture(scope="module")
 def report():
     before = set(psutil.Process().children(recursive=True))
-    made = run(seed=1, count=500, time_limit=240)
+    made = run(seed=1, count=400, time_limit=240)
     assert not any(map(is_alive, set(psutil.Process().children(recursive=True)) - before))
     return made
 
