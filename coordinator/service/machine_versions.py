@@ -1,6 +1,5 @@
 """Which versions a new instance gets: the latest of its machine and of each sub-machine, whoever published them."""
 
-from collections.abc import Sequence
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -27,7 +26,7 @@ class _Latest:
         count, cache = self._known
         return cache[name] if name in cache and machines.count_at_once(self._database) == count else None
 
-    def _look_up(self, names: list[str]) -> Sequence[Versions]:
+    def _look_up(self, names: list[str]) -> list[Versions]:
         if (count := machines.count(self._database)) != self._known[0]:
             self._known = (count, {})
         cache = self._known[1]
