@@ -1,7 +1,8 @@
 """Tests for transactions: the real coordinator on a fake clock, with faults on demand."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tcc import lazy
 
 if TYPE_CHECKING:
     from coordinator.testing.explorer import Counterexample, explore
@@ -20,8 +21,4 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__ = lazy.exports(__name__, _MODULES)

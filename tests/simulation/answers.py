@@ -8,7 +8,15 @@ STATUSES = {"committed": 200, "running": 202, "committing": 202, "aborting": 409
 # These describe a moment that the caller raced with, and promise nothing about the outcome.
 PASSING_CODES = {
     *("unavailable", "overloaded", "parent_not_trying", "pivot_in_doubt", "not_pending", "nothing_to_resolve"),
-    *("undecided", "not_committed", "already_finished", "other_run", "branch_not_found", "cannot_undo"),
+    *(
+        "undecided",
+        "not_committed",
+        "already_finished",
+        "other_run",
+        "branch_not_found",
+        "cannot_undo",
+        "not_recovering",
+    ),
 }
 
 
@@ -56,7 +64,9 @@ class Question:
             case "abort" | "branches":
                 return status == (200 if self._action == "abort" else 409) and STATUSES[state] == 409
             case "resolve":
-                return (self._sent["branch"], BranchState.RESOLVED) in record.branch_states
+                return any(
+                    (entry.action, entry.branch) == ("resolve", self._sent["branch"]) for entry in transaction.audit
+                )
             case "get" | "retry":
                 return status == 200
             case "impostor":

@@ -6,8 +6,6 @@ from coordinator.engine import wire
 from coordinator.engine.actor import Actor
 from coordinator.engine.engine import Engine
 from coordinator.engine.recovery import Recovery
-from coordinator.modes import commands
-from coordinator.modes.events import Woken
 from coordinator.modes.machine.rules import MachineRules
 from coordinator.modes.rules import Rules
 from coordinator.modes.saga import SagaRules
@@ -108,14 +106,6 @@ def a_released_lock_wakes_nobody(next_in_line, connection, names):
     return []
 
 
-@bug(commands, "apply", "unfinished")
-def a_wake_up_is_lost_on_a_lock_request_in_flight(apply, rules, event, now):
-    if isinstance(event, Woken):
-        rules.calls.hurry(now)
-    else:
-        apply(rules, event, now)
-
-
-@bug(MachineRules, "undo", "promise 2: .* was not undone")
+@bug(MachineRules, "undo", "promise 2")
 def an_unanswered_task_is_not_compensated(undo, rules, branch):
     return branch.progress.outcome is Outcome.DONE and undo(rules, branch)

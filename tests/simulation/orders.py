@@ -41,6 +41,7 @@ class Order:
     parts: dict = field(default_factory=dict)
     submitted: list = field(default_factory=list)  # The parts in the first request.
     wants_commit: bool = True
+    has_new_input: bool = False
 
     def body(self, wait, **changes):
         branches = {} if self.mode == "machine" else {"branches": [part.to_json() for part in self.submitted]}
@@ -64,7 +65,7 @@ def random_order(chance, weather, id):
         order.options["notify"] = "http://caller/ended"
     if mode in ("saga", "machine"):
         order.options["mode"] = mode
-        if chance.random() < 0.15:
+        if chance.random() < (0.15 if mode == "saga" else 0.4):
             order.options["recovery"] = "forward"
         if chance.random() < weather.locking:
             order.options["locks"] = chance.sample(LOCKS, chance.randint(1, 2))

@@ -139,9 +139,9 @@ class Participants:
             return FAILURE
         honours_keys = call.part.options["idempotent"]
         if not (row.effects and honours_keys):
-            if self._weather.strikes(call.part.refuses) or (
-                row.refused_attempts and honours_keys and call.operation == TRY
-            ):
+            # A decline is final, except for a saga's later attempts, which may have to succeed in the end.
+            is_declined = call.attempt in row.refused_attempts or (row.refused_attempts and call.operation == TRY)
+            if self._weather.strikes(call.part.refuses) or (is_declined and honours_keys):
                 row.refused_attempts.add(call.attempt)
                 return Response(402)
             self._take_effect(row, phase)

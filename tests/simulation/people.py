@@ -21,6 +21,8 @@ class People:
         acts = [self._abort, self._retry, self._repair, self._get, self._callers.submit, self._reuse_id]
         if not self._world.weather.purges:  # Neither request names the run that it means.
             acts += [self._resolve_any] + [self._undo] * (3 if order.mode in ("saga", "machine") else 0)
+        if order.mode == "machine" and "recovery" in order.options:
+            acts += [self._replace_input] * 5
         await chance.choice(acts)(order)
 
     async def approve(self, call, row):
@@ -85,6 +87,10 @@ class People:
 
     async def _retry(self, order):
         await self._callers.post(order, "retry", {}, attempts=2)
+
+    async def _replace_input(self, order):
+        order.has_new_input = True
+        await self._callers.post(order, "retry", {"input": {"x": self._chance.randint(0, 2)}}, attempts=2)
 
     async def _repair(self, order):
         part = self._chance.choice([*order.parts.values(), None])

@@ -67,6 +67,8 @@ class Promises:
         identity = (call.run, part.name, phase)
         is_own_key = first.key == call.key and self._keys.setdefault(call.key, identity) == identity
         self._check(is_own_key, "promise 4: the key is not that of one operation:", call)
+        if call.order.has_new_input and self._rows[call.run, part.name].result in (b"", b"0"):
+            first = self._sent[identity] = call  # An operator's input may go to a task that has had no effect.
         self._check(first.body == call.body, "promise 2: the body changed:", call, first.body, call.body)
         if part.is_card and phase != TRY:
             expected = b'{"amount":%s}' % AMOUNT if phase == CONFIRM else b""
@@ -158,6 +160,10 @@ class Promises:
         is_honest = progress.state in (BranchState.DONE, BranchState.UNKNOWN)
         is_excused = self._world.weather.duplicates or self._rows[record.transaction.run, name].is_rejected
         self._check(is_honest or is_excused, "promise 3:", name, "took effect, for good:", record)
+        is_pivot = record.transaction.branches[name].plan.pivot
+        self._check(
+            not is_pivot or is_excused or record.transaction.undo_of, "promise 3: aborted past the pivot:", record
+        )
 
     def _is_undone(self, order, run, name):
         part, row = order.parts.get(name), self._rows[run, name]

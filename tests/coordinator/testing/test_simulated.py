@@ -83,6 +83,17 @@ def test_a_pending_step_is_completed_and_the_saga_undone(tcc_coordinator, stock)
     assert stock.effects("t")[-1] == "compensate"
 
 
+def test_a_refusal_does_not_abort_a_pivot_whose_earlier_call_can_still_arrive(tcc_coordinator, stock):
+    stock.hooks["action"] = raising(Refused("no funds just now"))
+    tcc_coordinator.fail("charge", "action", "late")
+    tcc_coordinator.submit([Step("charge", URL, pivot=True, compensate=None)], id="t")
+    tcc_coordinator.advance(5)
+    assert (tcc_coordinator.get("t").state, tcc_coordinator.get("t").stuck) == ("running", True)
+    stock.hooks.clear()
+    tcc_coordinator.drain()
+    assert (tcc_coordinator.get("t").state, stock.effects("t")) == ("committed", ["action"])
+
+
 def test_a_machine_calls_named_methods(tcc_coordinator, stock):
     stock.participant.method("count")(lambda session, branch: 7)
     definition = machine({"Count": task("count", "End", Output={"left": "$.#root"}), "End": SUCCEED})
@@ -165,5 +176,5 @@ def test_it_works_inside_an_async_test_and_gives_a_participant_its_client_back(n
 
 
 def test_the_plugin_imports_nothing_heavy():
-    program = "import sys, coordinator.testing.plugin; print({'sqlalchemy', 'flask', 'tcc'} & set(sys.modules))"
+    program = "import sys, coordinator.testing.plugin; print({'sqlalchemy', 'flask', 'msgspec'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
