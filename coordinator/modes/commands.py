@@ -126,6 +126,9 @@ def _retry_now(rules: Rules, event: RetryNow) -> None:
         return
     repairs = [(_branch(rules, repair.branch), repair) for repair in event.repairs]
     for branch, repair in repairs:
+        if repair.url and branch.plan.url is None:
+            detail = f"branch {branch.name!r} has an address for each operation; name the one to repair"
+            raise RequestError(400, "invalid", detail, "url")
         for operation in repair.operations:
             if not addresses.has_call(branch.plan, operation):
                 raise RequestError(400, "invalid", f"branch {branch.name!r} has no {operation} call", operation)

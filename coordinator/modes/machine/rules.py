@@ -54,6 +54,8 @@ class MachineRules(Rules):
         return {"machine": view.describe(self._replay, self.transaction, detailed)}
 
     def _start_launched(self) -> None:
+        if not self._holds_locks():  # An abort or replacement input may come while the machine waits for them.
+            return
         replay, flow = self._replay, self._replay.flow
         launched, flow.launched = flow.launched, []
         for task in launched:
@@ -211,6 +213,8 @@ class MachineRules(Rules):
         """Gives replacement input to the waiting calls that have certainly had no effect."""
         flow = self._replay.flow
         for branch in self.calls.waiting.values():
+            if branch.name not in flow.calls:
+                continue
             task, progress, notes = flow.calls[branch.name], branch.progress, notes_of(branch)
             if progress.unanswered or progress.queued or notes.get("inputs", 0) == flow.inputs_taken or not task.body:
                 continue

@@ -3,8 +3,8 @@
 import pytest
 
 from coordinator.modes import commands, rules_for
-from coordinator.modes.events import Abort, AddBranch, Commit, Lost, Replied, Reply, Resolve
-from coordinator.modes.record import DEFAULT_RETRY, Branch, Plan, Progress, Retry, Transaction
+from coordinator.modes.events import Abort, AddBranch, Commit, Lost, Repair, Replied, Reply, Resolve, RetryNow
+from coordinator.modes.record import DEFAULT_RETRY, Branch, Operation, Plan, Progress, Retry, Transaction
 from coordinator.modes.retry import backoff, poll_delay
 from tcc.errors import RequestError
 from tcc.protocol import classify
@@ -102,6 +102,14 @@ def test_no_command_reverses_or_makes_a_decision_by_hand():
     story.answer("a")
     with pytest.raises(RequestError, match="decided as a commit"):
         story.then(Abort())
+
+
+def test_repair_that_would_change_no_call_is_refused():
+    story = Story(open=True)
+    story.then(AddBranch(Plan("a", operations=dict.fromkeys(["try", "confirm", "cancel"], Operation("http://a")))))
+
+    with pytest.raises(RequestError, match="name the one to repair"):
+        story.then(RetryNow([Repair("a", url="http://b")]))
 
 
 def test_children_are_confirmed_when_listed_and_cancelled_before_their_parent():
