@@ -1,5 +1,6 @@
 """Pages of transactions, newest first."""
 
+import time
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,11 +9,14 @@ from sqlalchemy import ColumnElement, Connection, and_, or_, select
 
 from coordinator.modes.record import State, Transaction
 from coordinator.store.database import Database
+from coordinator.store.overview import reading_by_index
 from coordinator.store.records import Opened
 from coordinator.store.tables import transactions
 
-# A filter that no index serves looks at this many rows for one page. The cursor goes on from there.
-ROWS_SEARCHED = 25_000
+# A filter that no index serves looks at this many rows at a time, or more while that is quick, until the page is full
+# or the time is up. The cursor goes on from there.
+ROWS_SEARCHED = 1500
+SEARCH_SECONDS = 0.04
 CAUSES_MERGED = 20  # With more, one sort of all the stuck is quicker.
 _columns = transactions.c
 _POSITIONS = select(_columns.created_at, _columns.id).order_by(_columns.created_at.desc(), _columns.id.desc())
@@ -44,25 +48,24 @@ class Listed(NamedTuple):
 def page(database: Database, wanted: Filter, cursor: Cursor | None, limit: int) -> tuple[list[Listed], Cursor | None]:
     """The next cursor is None at the end. Before the end, a page may be short or empty."""
     found: list[Cursor] = []
-    searched_to: list[Cursor] = []
-    with database.reading() as connection:
+    deadline, rows = time.monotonic() + SEARCH_SECONDS, ROWS_SEARCHED
+    with reading_by_index(database) as connection:
         ranges, others = _plan(connection, wanted)
-        for condition in ranges:
-            indexed = and_(condition, *_times(wanted, cursor))
-            end = _horizon(connection, indexed, ROWS_SEARCHED // len(ranges)) if others else None
-            within = [_columns.created_at >= end.created_at] if end else []
-            query = _POSITIONS.where(indexed, *within, *others).limit(limit + 1)
-            found += map(Cursor._make, connection.execute(query))
-            searched_to += [end] if end else []
-        horizon = max(searched_to, default=None)
-        found = sorted((one for one in set(found) if horizon is None or one >= horizon), reverse=True)
-        return _read(connection, [one.id for one in found[:limit]]), found[limit - 1] if len(found) > limit else horizon
+        while True:
+            began = time.monotonic()
+            indexed = [and_(condition, *_times(wanted, cursor)) for condition in ranges]
+            cursor = _horizon(connection, indexed, rows) if others else None
+            found += _search(connection, indexed, others, cursor, limit + 1)
+            if len(found) > limit or cursor is None or time.monotonic() >= deadline:
+                break
+            rows *= 2 if time.monotonic() - began < SEARCH_SECONDS / 5 else 1
+        return _read(connection, [one.id for one in found[:limit]]), found[limit - 1] if len(found) > limit else cursor
 
 
 def with_prefix(database: Database, prefix: str, limit: int) -> list[Listed]:
     """In the order of their ids."""
     query = select(_columns.id).where(_starts_with(_columns.id, prefix)).order_by(_columns.id).limit(limit)
-    with database.reading() as connection:
+    with reading_by_index(database) as connection:
         return _read(connection, list(connection.execute(query).scalars()))
 
 
@@ -84,7 +87,7 @@ def _plan(connection: Connection, wanted: Filter) -> tuple[list[Condition], list
     if wanted.stuck and wanted.participant:
         causes &= _starts_with(_columns.cause, f"{wanted.participant} ")
     if wanted.state:  # Written so that no planner prefers the index of states, where finished rows are the most.
-        others.append(_columns.state.not_in([state for state in State if state is not wanted.state]))
+        others.append(_columns.state.not_in([state for state in State if state != wanted.state]))
     known = _distinct_causes(connection, causes)
     return [causes] if len(known) > CAUSES_MERGED else [_columns.cause == cause for cause in known], others
 
@@ -112,9 +115,20 @@ def _times(wanted: Filter, cursor: Cursor | None) -> list[Condition]:
     return conditions
 
 
-def _horizon(connection: Connection, indexed: Condition, rows: int) -> Cursor | None:
-    row = connection.execute(_POSITIONS.where(indexed).offset(rows).limit(1)).first()
-    return Cursor(*row) if row else None
+def _horizon(connection: Connection, ranges: list[Condition], rows: int) -> Cursor | None:
+    """A position before which the ranges have at most this many rows together. None if they end before that."""
+    queries = (_POSITIONS.where(condition).offset(rows // len(ranges)).limit(1) for condition in ranges)
+    return max((Cursor(*row) for query in queries for row in connection.execute(query)), default=None)
+
+
+def _search(
+    connection: Connection, ranges: list[Condition], others: list[Condition], horizon: Cursor | None, limit: int
+) -> list[Cursor]:
+    within = [_columns.created_at >= horizon.created_at] if horizon else []
+    queries = (_POSITIONS.where(condition, *within, *others).limit(limit) for condition in ranges)
+    # A set, because a transaction may move from one range to the next between two queries.
+    found = {Cursor(*row) for query in queries for row in connection.execute(query)}
+    return sorted((one for one in found if horizon is None or one >= horizon), reverse=True)
 
 
 def _starts_with(column: ColumnElement[str], prefix: str) -> Condition:

@@ -1,6 +1,9 @@
 """How much is unfinished, and why. Every query reads an index alone, and none touches a finished row."""
 
-from sqlalchemy import Index, func, select, text
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, Index, func, select, text
 
 from coordinator.modes.record import UNFINISHED, State
 from coordinator.store.database import Database
@@ -20,8 +23,25 @@ Index(
 )
 
 
+_INDEX_SCANS_ONLY = text(
+    "SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),"
+    " set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)"
+)
+
+
+@contextmanager
+def reading_by_index(database: Database) -> Iterator[Connection]:
+    """With statistics that lag behind a burst of rows, PostgreSQL would read and sort them all for one page."""
+    is_postgres = database.dialect == "postgresql"
+    # The settings last for one transaction, which `reading` does not open.
+    with database.engine.begin() if is_postgres else database.reading() as connection:
+        if is_postgres:
+            connection.execute(_INDEX_SCANS_ONLY)
+        yield connection
+
+
 def count_unfinished(database: Database) -> dict[State, int]:
-    with database.reading() as connection:
+    with reading_by_index(database) as connection:
         return {
             state: connection.execute(select(func.count()).where(_columns.state == state)).scalar_one()
             for state in UNFINISHED
@@ -31,7 +51,7 @@ def count_unfinished(database: Database) -> dict[State, int]:
 def oldest_unfinished(database: Database, limit: int) -> list[tuple[float, str]]:
     """When each was created, and its id."""
     oldest = select(_columns.created_at, _columns.id).order_by(_columns.created_at, _columns.id).limit(limit)
-    with database.reading() as connection:
+    with reading_by_index(database) as connection:
         rows = [row for state in UNFINISHED for row in connection.execute(oldest.where(_columns.state == state))]
     return sorted((row.created_at, row.id) for row in rows)[:limit]
 
@@ -39,6 +59,6 @@ def oldest_unfinished(database: Database, limit: int) -> list[tuple[float, str]]
 def count_stuck(database: Database) -> dict[str, int]:
     """By cause, the commonest first."""
     query = select(_columns.cause, func.count()).where(_columns.cause > "").group_by(_columns.cause)
-    with database.reading() as connection:
+    with reading_by_index(database) as connection:
         rows = connection.execute(query).all()
     return dict(sorted(rows, key=lambda row: (-row[1], row[0])))

@@ -58,9 +58,10 @@ def every_page(database, wanted):
             return ids
 
 
-@pytest.mark.parametrize(("searched", "merged"), [(25_000, 20), (30, 20), (30, 1)])
-def test_paging_finds_each_match_once_however_little_one_page_may_search(database, monkeypatch, searched, merged):
+@pytest.mark.parametrize(("searched", "seconds", "merged"), [(10, 60, 20), (30, 0, 20), (30, 0, 1)])
+def test_paging_finds_each_match_once_however_little_it_may_search(database, monkeypatch, searched, seconds, merged):
     monkeypatch.setattr(listing, "ROWS_SEARCHED", searched)
+    monkeypatch.setattr(listing, "SEARCH_SECONDS", seconds)
     monkeypatch.setattr(listing, "CAUSES_MERGED", merged)
     choices = [None, State.COMMITTED], [None, True, False], [None, "saga"], [None, "a:80", "b_:80"], [None, CAUSES[3]]
     filters = [Filter(*choice) for choice in itertools.product(*choices)]

@@ -79,6 +79,9 @@ addEventListener("click", (event) => {
   if (link) document.querySelector(link.getAttribute("href")).open = true;
 });
 
+// One page searches only so far. Go on until something is found.
+if (byId("searching")) location.replace(document.querySelector("[rel=next]").href);
+
 // On a phone, show the current section's tab and fold the filters away.
 const tab = document.querySelector(".bar [aria-current]");
 tab?.parentElement.scrollTo(tab.offsetLeft - innerWidth / 2, 0);

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from coordinator.store import choreography
 from coordinator.store.database import Database
 from tcc.events.event import SagaReport
+from tests.benchmarks.fill import fill
 from tests.support import machines
 from tests.support.browser import sign_in
 from tests.support.incidents import Incidents
@@ -187,6 +188,22 @@ def test_an_action_touches_only_what_its_preview_showed(page, visit, incidents):
         "running",
         "committed",
     ]
+
+
+def test_a_large_selection_is_dealt_with_batch_by_batch(page, visit, incidents, recorder):
+    recorder.script("/card/confirm", 404)
+    incidents.post("/v1/participants/pause", participant=incidents.host)
+    fill(incidents.coordinator.database, 502, "stuck", [f"{recorder.url}/stock", f"{recorder.url}/card"], span=60)
+    visit(f"transactions?stuck=true&participant={incidents.host}")
+    press(page, "Resolve by hand")
+    press(page, "Preview")
+
+    for count in (500, 2):
+        page.get_by_label("Note").fill("settled in the ledger")
+        press(page, f"Resolve {count} transactions")
+        expect(page.get_by_role("status")).to_have_text(f"Resolved {count} transactions.")
+
+    expect(page.get_by_text("Nothing is stuck here")).to_be_visible()
 
 
 def test_resolve_undo_pause_and_resume(page, visit, incidents):
