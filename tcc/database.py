@@ -143,10 +143,12 @@ def _sealed_transaction(session: Session) -> Iterator[None]:
         outer, inner = session.get_transaction(), connection.get_transaction()
         # Shadowed on the instances: an error raised by a commit listener would return the connection unrolled-back.
         vars(session)["commit"] = vars(connection)["commit"] = _refuse_commit
+        vars(session)["get_bind"] = partial(_bind_unless_written, session.get_bind, connection.engine)
         try:
             yield
+            session.flush()
         finally:
-            del vars(session)["commit"], vars(connection)["commit"]
+            del vars(session)["commit"], vars(connection)["commit"], vars(session)["get_bind"]
             if deadlock := _deadlock_victims.pop(connection, None):
                 raise deadlock
         if not (outer and outer.is_active and inner and inner.is_active):
@@ -177,6 +179,14 @@ def _note_deadlock(context: ExceptionContext) -> None:
         and context.original_exception.args[0] != _MYSQL_LOCK_TIMEOUT
     ):
         _deadlock_victims[context.connection] = error
+
+
+def _bind_unless_written(get_bind: Callable[..., Any], own: Engine, *arguments: Any, **options: Any) -> Any:
+    """A session commits its binds one after another, so a crash between them would lose a write or repeat it."""
+    bind = get_bind(*arguments, **options)
+    if bind.engine is not own and not getattr(options.get("clause"), "is_select", False):
+        raise TransactionBroken("a handler can write only to its session's default bind, and select() from the others")
+    return bind
 
 
 def _refuse_commit() -> NoReturn:

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -170,7 +171,10 @@ class Participant:
                 return self._database.transact(partial(self._pass_barrier, handler, request))
         except Refused as refusal:
             return wire.refused(refusal)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            # Off the main thread, sys.exit() would end a thread that others need, and leave the call unanswered.
+            if isinstance(error, SystemExit) and threading.current_thread() is threading.main_thread():
+                raise
             log.exception("%s: %s of %s in transaction %s failed", self.name, name, call.branch, call.transaction_id)
             status = 503 if sql.is_retryable(error) else 500
             return wire.error(status, type(error).__name__, "the handler failed; see the participant's log")

@@ -105,3 +105,35 @@ def test_a_migration_generated_by_alembic_runs_as_it_is(database_url):
         assert compare_metadata(context, metadata) == []
     assert call(stock, "try", "t").json == "held"
     engine.dispose()
+
+
+@pytest.mark.parametrize("write", ["add", "update"])
+def test_a_handler_may_read_a_second_bind_but_not_write_to_it(tmp_path, write):
+    app, db = Flask(__name__), SQLAlchemy()
+    app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{tmp_path}/main.db"
+    app.config["SQLALCHEMY_BINDS"] = {"other": f"sqlite:///{tmp_path}/other.db"}
+    db.init_app(app)
+
+    class Payout(db.Model):
+        __bind_key__ = "other"
+        id = db.Column(db.Integer, primary_key=True)
+
+    writes = {"add": lambda: db.session.add(Payout()), "update": lambda: Payout.query.update({"id": 7})}
+    with app.app_context():
+        db.create_all()
+        db.session.add(Payout(id=1))
+        db.session.commit()
+        ledger = Ledger(db.engine)
+        bank = Participant("bank", db)
+
+        @bank.try_
+        def pay(session, branch):
+            session.execute(effect(branch))
+            writes[write]()
+
+        bank.action(lambda session, branch: [Payout.query.count(), session.get(Payout, 1).id])
+        assert call(bank, "try", "t").json["code"] == "TransactionBroken"
+        assert (ledger.effects("t"), [payout.id for payout in Payout.query]) == ([], [1])
+        assert call(bank, "action", "u").json == [1, 1]
+        writes[write]()  # Outside a handler the session is the application's again.
+        db.session.commit()
