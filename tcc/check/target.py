@@ -9,11 +9,12 @@ from typing import Any
 import requests
 
 from tcc import exact_json, protocol
-from tcc.client.blocking import root_cause
+from tcc.client.adapter import DeadlineAdapter, root_cause
 from tcc.protocol import Outcome
 
 ATTEMPTS_ON_ERROR = 4
 EXCERPT_CHARACTERS = 100
+SHORTEST_SECRET = 6
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Target:
             protocol.CONFIRM: protocol.CONFIRM,
             protocol.CANCEL: protocol.COMPENSATE if saga else protocol.CANCEL,
         }
-        self._adapter = requests.adapters.HTTPAdapter(pool_maxsize=16)
+        self._adapter = DeadlineAdapter(pool_maxsize=16)
 
     def call(
         self,
@@ -105,12 +106,20 @@ class Target:
         began = time.monotonic()
         try:
             response = self._adapter.send(request, timeout=self.timeout, verify=self.ca_file or True)
-            return Answer(response.status_code, response.content, time.monotonic() - began)
+            body = response.content if response.status_code < 300 else self._without_secrets(response.content)
+            return Answer(response.status_code, body, time.monotonic() - began)
         except requests.RequestException as error:
             return Answer(None, root_cause(error).encode())
 
     def close(self) -> None:
         self._adapter.close()
+
+    def _without_secrets(self, body: bytes) -> bytes:
+        """Error pages like to echo the request, and reports end up in the logs of CI."""
+        for value in self.headers.values():
+            if len(secret := value.rpartition(" ")[2]) >= SHORTEST_SECRET:
+                body = body.replace(secret.encode(), b"[hidden]")
+        return body
 
 
 def excerpt(text: str) -> str:

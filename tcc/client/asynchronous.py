@@ -10,18 +10,16 @@ from typing import Any, Concatenate, ParamSpec, Self, Unpack
 
 from pyreqwest.client import Client as Pool
 from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import RequestError
+from pyreqwest.exceptions import RequestError as TransportError
 
 from tcc.client.base import CONNECT_SECONDS, BaseClient
 from tcc.client.block import Block
-from tcc.client.exchange import Enqueue, Flow, NoAnswer, Reply, Send, Sleep, T
+from tcc.client.exchange import Answer, Enqueue, Flow, NoAnswer, Reply, Send, Sleep, T
 from tcc.client.operations import Operations
 from tcc.client.plans import Branch, BranchOptions, Options
+from tcc.errors import RequestError
 
 P = ParamSpec("P")
-
-# This process and those of its ancestors that sent requests before they forked.
-_senders: list[int] = []
 
 
 def _awaitable(
@@ -65,7 +63,7 @@ class AsyncClient(BaseClient):
         try:
             response = await request.timeout(timedelta(seconds=timeout)).build().send()
             return Reply(response.status, response.headers, bytes(await response.bytes()))
-        except RequestError as error:
+        except TransportError as error:
             causes = [cause["message"] for cause in error.details["causes"] or ()] or [error.message]
             # ConnectError alone proves nothing: pyreqwest raises it for a lost reply too.
             unsent = "client error (Connect)" in causes
@@ -91,20 +89,24 @@ class AsyncClient(BaseClient):
 
     def _pool(self) -> Pool:
         process = os.getpid()
-        return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
+        if process not in self._pools:
+            try:
+                self._pools[process] = self._builder().build()
+            except RuntimeError:  # pyreqwest refuses a runtime that was started before a fork, but it has a second one.
+                self._pools[process] = self._builder().runtime_multithreaded(True).build()
+        return self._pools[process]
 
-    def _new_pool(self) -> Pool:
+    def _builder(self) -> ClientBuilder:
         builder = ClientBuilder().follow_redirects(False).no_proxy().connect_timeout(timedelta(seconds=CONNECT_SECONDS))
-        builder = builder.runtime_multithreaded(_needs_second_runtime())
         if self._ca_file:
             builder = builder.add_root_certificate_pem(Path(self._ca_file).read_bytes())
         if self._cert_file:
             files = filter(None, (self._cert_file, self._key_file))
             builder = builder.identity_pem(b"\n".join(Path(file).read_bytes() for file in files))
-        return builder.build()
+        return builder
 
     async def _drive(self, flow: Flow[T]) -> T:
-        answer: Reply | NoAnswer | None = None
+        answer: Answer | None = None
         while True:
             try:
                 effect = flow.send(answer)
@@ -114,8 +116,8 @@ class AsyncClient(BaseClient):
             if isinstance(effect, Send):
                 try:
                     answer = await self.exchange(*effect)
-                except NoAnswer as silence:
-                    answer = silence
+                except (NoAnswer, RequestError) as failure:
+                    answer = failure
             elif isinstance(effect, Sleep):
                 await self.sleep(effect.seconds)
             else:
@@ -141,16 +143,6 @@ class AsyncOpenTransaction(Block):
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         await self._client._drive(self._exit(error))
-
-
-def _needs_second_runtime() -> bool:
-    """pyreqwest has two global runtimes. One that was started before a fork has no threads in the child, and hangs."""
-    if os.getpid() not in _senders:
-        _senders.append(os.getpid())
-    generation = _senders.index(os.getpid())
-    if generation > 1:
-        raise RuntimeError("AsyncClient was used before each of two nested forks; start this process with 'spawn'")
-    return generation == 1
 
 
 async def _enqueue(submission: Enqueue) -> None:

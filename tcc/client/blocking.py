@@ -7,14 +7,15 @@ from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, Self, Unpack
 
 import requests
-from requests.adapters import HTTPAdapter
 from urllib3.exceptions import MaxRetryError
 
+from tcc.client.adapter import DeadlineAdapter, root_cause
 from tcc.client.base import CONNECT_SECONDS, BaseClient
 from tcc.client.block import Block
-from tcc.client.exchange import Flow, NoAnswer, Reply, Send, Sleep, T
+from tcc.client.exchange import Answer, Flow, NoAnswer, Reply, Send, Sleep, T
 from tcc.client.operations import Operations
 from tcc.client.plans import Branch, BranchOptions, Options
+from tcc.errors import RequestError
 
 P = ParamSpec("P")
 
@@ -84,14 +85,14 @@ class Client(BaseClient):
         self.close()
 
     @cached_property
-    def _adapters(self) -> dict[int, HTTPAdapter]:
+    def _adapters(self) -> dict[int, DeadlineAdapter]:
         return {}
 
-    def _adapter(self) -> HTTPAdapter:
+    def _adapter(self) -> DeadlineAdapter:
         # One per process: parent and child would read each other's replies from a shared socket.
         process = os.getpid()
         return self._adapters.get(process) or self._adapters.setdefault(
-            process, HTTPAdapter(pool_maxsize=IDLE_CONNECTIONS)
+            process, DeadlineAdapter(pool_maxsize=IDLE_CONNECTIONS)
         )
 
     def _silence(self, error: requests.RequestException) -> NoAnswer:
@@ -101,7 +102,7 @@ class Client(BaseClient):
         return NoAnswer(f"no answer from {self.url}: {root_cause(error)}", sent=not unsent)
 
     def _drive(self, flow: Flow[T]) -> T:
-        answer: Reply | NoAnswer | None = None
+        answer: Answer | None = None
         while True:
             try:
                 effect = flow.send(answer)
@@ -111,8 +112,8 @@ class Client(BaseClient):
             if isinstance(effect, Send):
                 try:
                     answer = self.exchange(*effect)
-                except NoAnswer as silence:
-                    answer = silence
+                except (NoAnswer, RequestError) as failure:
+                    answer = failure
             elif isinstance(effect, Sleep):
                 self.sleep(effect.seconds)
             else:
@@ -138,14 +139,3 @@ class OpenTransaction(Block):
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._client._drive(self._exit(error))
-
-
-def root_cause(error: BaseException) -> str:
-    """The words of the innermost error, such as "Connection refused", without the layers that requests adds."""
-    while (inner := error.__cause__ or error.__context__) and not _is_from_socket(error):
-        error = inner
-    return getattr(error, "strerror", None) or str(error)
-
-
-def _is_from_socket(error: BaseException) -> bool:
-    return isinstance(error, OSError) and not isinstance(error, requests.RequestException)

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tcc.client.exchange import Flow, NoAnswer, Reply, Send, Sleep, T
+from tcc.client.exchange import Answer, Flow, NoAnswer, Reply, Send, Sleep, T
 from tcc.errors import OutcomeUnknown, RequestError
 from tcc.protocol import MAX_REQUEST_BYTES
 
@@ -91,8 +91,8 @@ def within_limit(body: bytes) -> bytes:
     return body
 
 
-def _interpret(reply: Reply | NoAnswer, read: Callable[[Any], T]) -> T:
-    if isinstance(reply, NoAnswer):
+def _interpret(reply: Answer, read: Callable[[Any], T]) -> T:
+    if isinstance(reply, Exception):
         raise reply
     status, _, body = reply
     if status >= 500 or status in (408, 429):
@@ -123,8 +123,8 @@ def _problem(reply: Reply) -> RequestError | None:
     return RequestError(status, problem.code, problem.detail, problem.field)
 
 
-def _retry_after(reply: Reply | NoAnswer) -> float:
-    if isinstance(reply, NoAnswer):
+def _retry_after(reply: Answer) -> float:
+    if isinstance(reply, Exception):
         return 0
     _, headers, _ = reply
     seconds = next((value for name, value in headers.items() if name.lower() == "retry-after"), "")

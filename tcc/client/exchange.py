@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from tcc.errors import TCCError
+from tcc.errors import RequestError, TCCError
 
 T = TypeVar("T")
 
@@ -22,8 +22,12 @@ class NoAnswer(TCCError):
         self.sent = sent
 
 
+# What an exchange returned or raised. One in this process raises `RequestError` once its coordinator is closed.
+Answer = Reply | NoAnswer | RequestError
+
+
 class Send(NamedTuple):
-    """Answered with a `Reply`, or with the `NoAnswer` that the exchange raised."""
+    """Answered with an `Answer`."""
 
     method: str
     path: str

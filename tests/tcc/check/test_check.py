@@ -1,4 +1,5 @@
 import itertools
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -203,3 +204,16 @@ def test_the_manual_lists_every_case_with_its_fault():
     listed = {(row[0], row[-1]) for row in rows}
     names = {"try": "try", "cancel": "cancel"}
     assert {(case.name.format_map(names), str(case.fault)) for case in CASES} <= listed
+
+
+def test_a_header_that_an_error_page_echoes_stays_out_of_the_report(recorder, tmp_path):
+    recorder.script("/try", lambda call: Answer(403, f"bad key {call.headers['Authorization'].split()[1]}"))
+    result = tcc_check(recorder.url, "--header", "Authorization: Bearer hunter22", "--junit", tmp_path / "check.xml")
+    assert "bad key [hidden]" in result.output
+    assert "hunter22" not in result.output + (tmp_path / "check.xml").read_text()
+
+
+def test_a_reply_that_trickles_cannot_hold_the_check(recorder):
+    recorder.script("/try", lambda call: Answer(200, (time.sleep(0.02) or b" " for _ in range(600))))
+    result = tcc_check(recorder.url, "--timeout", 0.3)
+    assert result.exit_code == 2 and "try got no reply" in result.output

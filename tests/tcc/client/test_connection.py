@@ -1,7 +1,12 @@
 """What the clients put on the wire, and to whom."""
 
+import contextlib
 import multiprocessing
+import socket
 import ssl
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -137,3 +142,38 @@ def test_a_private_authority_and_a_client_certificate(connect, start, tmp_path):
             connect(server.url, retry_for=0, **incomplete).request("GET", "/")
     assert connect(server.url, retry_for=0, **trust, **identity).request("GET", "/") == {}
     assert len(server.calls()) == 1
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n"])
+def test_scenario_21_a_reply_that_trickles_is_cut_off(connect, start):
+    def trickle():
+        with server.accept()[0] as connection, contextlib.suppress(OSError):
+            connection.sendall(start)
+            for _ in range(600):
+                connection.sendall(b"x")
+                time.sleep(0.02)
+            return "sent it all"
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        sender = pool.submit(trickle)
+        with pytest.raises(NoAnswer) as silence:
+            connect(f"http://127.0.0.1:{server.getsockname()[1]}").exchange("GET", "/", None, 0.5)
+    assert (silence.value.sent, sender.result()) == (True, None)
+
+
+AFTER_A_COORDINATOR = """
+import asyncio, os, sys
+from coordinator import Coordinator
+from tcc import AsyncClient, Branch
+with Coordinator() as coordinator:
+    coordinator.run([Branch("a", sys.argv[1])])
+if os.fork():
+    sys.exit(os.wait()[1] != 0)
+asyncio.run(AsyncClient(sys.argv[1]).request("GET", "/child"))
+os._exit(0)
+"""
+
+
+def test_the_async_client_works_in_a_fork_of_a_process_that_ran_a_coordinator(recorder):
+    subprocess.run([sys.executable, "-c", AFTER_A_COORDINATOR, recorder.url], check=True, timeout=60)
+    assert recorder.paths()[-1] == "/child"

@@ -1,0 +1,72 @@
+"""An adapter for requests whose read timeout bounds the whole reply. The usual one bounds only each silence in it."""
+
+import http.client
+import io
+import socket
+import time
+from typing import Any
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+
+class DeadlineAdapter(HTTPAdapter):
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        super().init_poolmanager(*arguments, **options)
+        self.poolmanager.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
+
+
+def root_cause(error: BaseException) -> str:
+    """The words of the innermost error, such as "Connection refused", without the layers that requests adds."""
+    while (inner := error.__cause__ or error.__context__) and not _is_from_socket(error):
+        error = inner
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _is_from_socket(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not isinstance(error, requests.RequestException)
+
+
+class _Reader(io.RawIOBase):
+    """Treats the socket's timeout as the time for all its reads together."""
+
+    def __init__(self, source: socket.socket, raw: io.RawIOBase) -> None:
+        self._source, self._raw = source, raw
+        self._deadline = time.monotonic() + (source.gettimeout() or 0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        if (time_left := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError("timed out")
+        self._source.settimeout(time_left)
+        return self._raw.readinto(buffer)
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _Response(http.client.HTTPResponse):
+    def __init__(self, source: socket.socket, *arguments: Any, **options: Any) -> None:
+        super().__init__(source, *arguments, **options)
+        self.fp = io.BufferedReader(_Reader(source, self.fp.detach()))
+
+
+class _Connection(HTTPConnection):
+    response_class = _Response
+
+
+class _SecureConnection(HTTPSConnection):
+    response_class = _Response
+
+
+class _Pool(HTTPConnectionPool):
+    ConnectionCls = _Connection
+
+
+class _SecurePool(HTTPSConnectionPool):
+    ConnectionCls = _SecureConnection
