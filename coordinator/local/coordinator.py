@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
 
 from sqlalchemy import make_url
+from sqlalchemy.exc import SQLAlchemyError
 
 from coordinator.background import BackgroundRuntime
 from coordinator.engine.transports import Request as Call
@@ -35,7 +36,7 @@ from tcc.client import Client, Reply, Transaction
 from tcc.client.exchange import Flow
 from tcc.client.operations import choose_id
 from tcc.client.plans import Options, Part
-from tcc.errors import Aborted, RequestError
+from tcc.errors import Aborted, OutcomeUnknown, RequestError
 from tcc.participant import Participant
 from tcc.protocol import ACTION
 
@@ -116,8 +117,8 @@ class Coordinator(Client):
             done = super().saga(self._plan(steps, input, options), id=id, wait=wait, **options)
         except Aborted as aborted:
             cause = errors.get((aborted.reason and aborted.reason.branch) or "")
-            raise Aborted(runs.with_values(self._database(), aborted.transaction)) from cause
-        return runs.with_values(self._database(), done)
+            raise Aborted(self._with_values(aborted.transaction)) from cause
+        return self._with_values(done)
 
     async def saga_async(self, *arguments: Any, **options: Any) -> SagaRun:
         """`saga` for asyncio. Cancelling it only stops the waiting."""
@@ -135,13 +136,13 @@ class Coordinator(Client):
 
     def get(self, id: str) -> SagaRun:
         """The transaction as it stands."""
-        return runs.with_values(self._database(), super().get(id))
+        return self._with_values(super().get(id))
 
     def wait(self, id: str, timeout: float | None = None) -> SagaRun:
         """The transaction once it has finished, with either outcome, or as it stands after `timeout` seconds."""
         if timeout is None and (call := self._calling_step()) and call.transaction.id == id:
             raise RequestError(409, "deadlock", "a step cannot wait for the end of its own transaction", "id")
-        return runs.with_values(self._database(), super().wait(id, timeout))
+        return self._with_values(super().wait(id, timeout))
 
     def publish(self, definition: dict[str, Any] | str | os.PathLike[str], services: Mapping[str, Any]) -> Any:
         """Publish a state machine from a dict or a file. A service is a URL, a `Participant` or any other object."""
@@ -188,6 +189,13 @@ class Coordinator(Client):
         if input is not None:
             raise TypeError("only a Saga takes an input; a list of steps has payloads")
         return steps
+
+    def _with_values(self, transaction: Transaction) -> SagaRun:
+        try:
+            return runs.with_values(self._database(), transaction)
+        except (RequestError, SQLAlchemyError) as error:
+            # Either would pass for a failure of the transaction itself, and invite a second run under a new id.
+            raise OutcomeUnknown(transaction.id, f"it is {transaction.state}, but its values cannot be read") from error
 
     def _drive(self, flow: Flow[T]) -> T:
         with self._loops.blocking(), self._place_given_up():

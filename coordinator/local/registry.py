@@ -37,7 +37,7 @@ class Registry:
         if name in self._targets:
             return self._targets[name]
         # Looked for late, because decorators add steps to a saga that is registered already.
-        for saga in [target for target in self._targets.values() if isinstance(target, Saga)]:
+        for saga in [target for target in list(self._targets.values()) if isinstance(target, Saga)]:
             for definition in list(saga.steps.values()):
                 if isinstance(definition.participant, Participant) and definition.participant.name == name:
                     return self._targets.setdefault(name, definition.participant)

@@ -3,16 +3,19 @@
 import json
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import flask
 import pytest
 import requests
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import text
+from sqlalchemy.exc import OperationalError
 
 from coordinator import Coordinator, Saga
 from coordinator.settings import SettingsError
-from tcc import Pending
+from tcc import OutcomeUnknown, Pending, RequestError
 from tests.support.processes import Gunicorn, Process, free_port, wait_until
 
 SCRIPT = """
@@ -206,3 +209,32 @@ def test_scenario_22_flask_app_under_preload_has_its_context_and_recovers_unaske
     server.restart().wait_for_output("ended cut shop")
 
     assert server.output.count("began cut") == 2
+
+
+def test_a_caller_whose_coordinator_closes_under_it_is_not_told_that_nothing_happened(database):
+    called = threading.Event()
+
+    def approve(ctx):
+        called.set()
+        raise Pending(retry_after=600)
+
+    saga, coordinator = Saga("loan").step(approve), Coordinator(database)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(coordinator.saga, saga, id="loan-1")
+        assert called.wait(60)
+        coordinator.close()
+        with pytest.raises(OutcomeUnknown, match="loan-1"):
+            waiting.result()
+    with pytest.raises(RequestError, match="closed"):
+        coordinator.saga(saga)
+
+
+def test_a_store_that_fails_just_after_a_commit_leaves_the_caller_its_id(coordinator, monkeypatch):
+    def fail(*_):
+        raise OperationalError("SELECT", None, OSError("disk I/O error"))
+
+    saga = Saga("pay").step(lambda ctx: "paid", name="pay")
+    with monkeypatch.context() as patch, pytest.raises(OutcomeUnknown, match="it is committed") as unknown:
+        patch.setattr("coordinator.local.runs.queries", SimpleNamespace(read=fail))
+        coordinator.saga(saga)
+    assert coordinator.saga(saga, id=unknown.value.id).results == {"pay": "paid"}
