@@ -18,13 +18,15 @@ from coordinator.settings import Settings
 from tcc import protocol
 from tcc.errors import RequestError
 from tcc.events.brokers import Delivery, Queue, open_broker
-from tcc.events.calls import REPLY_QUEUE, Correlation
+from tcc.events.calls import REPLY_QUEUE, Correlation, header, is_genuine_reply
 from tcc.events.consumer import Consumer
 from tcc.events.event import SAGA_QUEUE
 from tcc.events.workers import Worker
 
 REPLY_THREADS = 32  # Each waits for a commit, which the others share.
 PURGE_SECONDS = 30.0
+
+_BAD_SIGNATURE = "the reply's signature is missing or wrong; coordinator and participant need the same TCC_SECRET"
 
 
 class BrokerLink:
@@ -59,15 +61,19 @@ class BrokerLink:
 def _take_reply(engine: Engine, delivery: Delivery) -> None:
     """Returns once the reply's effect is durable. One that cannot be used is dropped: its call is simply repeated."""
     message = delivery.message
-    headers = {name.lower(): value for name, value in message.headers.items()}
     call = Correlation.parse(message.correlation_id)
-    status = headers.get(protocol.STATUS_HEADER.lower(), "")
+    status = header(message, protocol.STATUS_HEADER)
     if call is None or not (len(status) == 3 and status.isascii() and status.isdigit()):
         fault = "a correlation_id that names a call" if call is None else f"a status code in {protocol.STATUS_HEADER}"
         log.warning("dropped the queue reply %r, which lacks %s", message.correlation_id, fault)
         return
     body = message.body[: protocol.MAX_REPLY_BYTES + 1]
-    response = Response(int(status), body, headers.get("retry-after"), headers.get(protocol.CHILDREN_HEADER.lower()))
+    response = Response(int(status), body, header(message, "Retry-After"), header(message, protocol.CHILDREN_HEADER))
+    if (secret := engine.settings.secret) and not is_genuine_reply(message, secret):
+        log.warning("ignored the queue reply %r: %s", message.correlation_id, _BAD_SIGNATURE)
+        if call.attempt is None:  # It would complete an HTTP call, which has an answer already.
+            return
+        response = Response(401, _BAD_SIGNATURE.encode())  # Unknown, and the branch says why.
     try:
         asyncio.run_coroutine_threadsafe(_apply_reply(engine, call, response), engine.loop).result()
     except RequestError as error:

@@ -14,17 +14,15 @@ from coordinator.engine.engine import Engine
 from coordinator.service import transactions
 from coordinator.settings import SettingsError
 from tcc import exact_json
-from tcc.errors import RequestError, TCCError
+from tcc.client.conversation import within_limit
 from tcc.events import Event, Subscriber, create_tables, outbox
-from tcc.events.courier import Courier
-from tcc.events.destinations import send_submissions
+from tcc.events.courier import submission_courier
 from tcc.events.tables import storable
 from tcc.events.topics import check_name, check_pattern
 from tcc.events.workers import Step
 from tcc.protocol import is_name
 
 NAME = "tcc.coordinator"
-POLL_SECONDS = 0.04
 
 
 def read_triggers(items: Iterable[str]) -> list[tuple[str, str]]:
@@ -49,16 +47,11 @@ class Triggers(Subscriber):
     def _open(self) -> Iterable[Step]:
         store = self._engine.database.engine
         create_tables(store)
-        courier = Courier(store, NAME, partial(send_submissions, self._submit), POLL_SECONDS)
-        return [*super()._open(), courier.step]
+        return [*super()._open(), submission_courier(store, NAME, self._submit).step]
 
     def _submit(self, body: bytes) -> None:
-        try:
-            asyncio.run_coroutine_threadsafe(transactions.submit(self._engine, body), self._engine.loop).result()
-        except RequestError as error:
-            if error.status >= 500:  # No verdict on this request.
-                raise TCCError(error.detail) from None
-            raise
+        submitting = transactions.submit(self._engine, within_limit(body))
+        asyncio.run_coroutine_threadsafe(submitting, self._engine.loop).result()
 
 
 def _enqueue(machine: str, session: Any, event: Event) -> None:

@@ -1,17 +1,20 @@
 """How a coordinator's calls and their replies travel through a broker."""
 
+import hmac
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from tcc import protocol
 from tcc.events.brokers import Message
 from tcc.events.topics import check_name
-from tcc.protocol import NAME_PATTERN, STATUS_HEADER, new_id
 
 REPLY_QUEUE = "tcc.replies"
 METHOD_HEADER = "TCC-Method"  # A state machine's ServiceMethod, which over HTTP is the end of the path.
 
+_CORRELATION_HEADER = "TCC-Correlation"  # Never sent: a reply's signature covers its correlation id under this name.
 _RESERVED_PREFIXES = ("tcc.", "amq.")
-_CORRELATION = re.compile(rf"({NAME_PATTERN})/([0-9a-f]{{32}})(?:/([0-9]{{1,9}}))?")
+_CORRELATION = re.compile(rf"({protocol.NAME_PATTERN})/([0-9a-f]{{32}})(?:/([0-9]{{1,9}}))?")
 
 
 def check_queue_name(name: str) -> str:
@@ -42,6 +45,32 @@ class Correlation(NamedTuple):
         return cls(match[1], match[2], int(match[3]) if match[3] else None) if match else None
 
 
-def reply_message(queue: str, correlation_id: str | None, status: int, headers: dict[str, str], body: bytes) -> Message:
-    headers = {**headers, STATUS_HEADER: str(status)}
-    return Message(new_id(), queue, body, headers, direct=True, correlation_id=correlation_id)
+def reply_message(call: Message, status: int, headers: Mapping[str, str], body: bytes, secret: str | None) -> Message:
+    headers = {**headers, protocol.STATUS_HEADER: str(status)}
+    if secret and _is_genuine_call(call, secret):
+        covered = {**headers, _CORRELATION_HEADER: call.correlation_id or ""}
+        headers[protocol.SIGNATURE_HEADER] = protocol.sign(secret, covered, body)
+    route = call.reply_to or ""
+    return Message(protocol.new_id(), route, body, headers, direct=True, correlation_id=call.correlation_id)
+
+
+def is_genuine_reply(reply: Message, secret: str) -> bool:
+    return _is_signed(reply, {**reply.headers, _CORRELATION_HEADER: reply.correlation_id or ""}, secret)
+
+
+def header(message: Message, name: str) -> str:
+    """The header's value, whatever the case of its name, or ""."""
+    return next((value for known, value in message.headers.items() if known.lower() == name.lower()), "")
+
+
+def _is_genuine_call(call: Message, secret: str) -> bool:
+    """Or anybody could have an answer signed for another call, by sending an old one under that call's name."""
+    names = (protocol.RUN_HEADER, protocol.BRANCH_HEADER, protocol.OPERATION_HEADER)
+    key = protocol.idempotency_key(*(header(call, name) for name in names))
+    named = Correlation.parse(call.correlation_id)
+    return named is not None and named.idempotency_key == key and _is_signed(call, call.headers, secret)
+
+
+def _is_signed(message: Message, covered: Mapping[str, str], secret: str) -> bool:
+    given = header(message, protocol.SIGNATURE_HEADER)
+    return hmac.compare_digest(given.encode(), protocol.sign(secret, covered, message.body).encode())

@@ -7,13 +7,14 @@ first copy of each message arrives in order, however many relays run, pause or d
 import itertools
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from tcc import sql
-from tcc.events.destinations import Rejection, Send
+from tcc.events.destinations import Rejection, Send, send_submissions
 from tcc.events.tables import READY, error_bytes, outbox, reading, writing
 from tcc.events.turns import Turn
 from tcc.events.workers import backoff, log
@@ -25,6 +26,8 @@ _STANDBY_SECONDS = 0.2
 _RETRY_ROWS = 200  # Per look, so that a heap of rejected rows cannot crowd out new ones.
 _RETRY_LOOK_SECONDS = 0.2
 _RETRY_SECONDS = (0.2, 30)
+_SUBMISSION_POLL_SECONDS = 0.04
+_SUBMISSION_BATCH_ROWS = 64  # Few, because a coordinator that hangs is waited for row by row.
 
 _CONTENT = sa.select(*outbox.c["position", "id", "topic", "ordering_key", "headers", "body", "attempts"])
 # Rows are written one position at a time. Given a list or a range, MySQL scans, and waits at every row that a service
@@ -37,7 +40,9 @@ _MYSQL_DELETE = sa.text(
 
 
 class Courier:
-    def __init__(self, engine: sa.Engine, destination: str, send: Send, poll_seconds: float) -> None:
+    def __init__(
+        self, engine: sa.Engine, destination: str, send: Send, poll_seconds: float, batch_rows: int = _BATCH_ROWS
+    ) -> None:
         self.turn = Turn(engine, destination)
         self._engine = engine
         self._send = send
@@ -54,7 +59,7 @@ class Courier:
             sa.select(outbox.c.position, sa.func.length(outbox.c.body))
             .where(self._here, outbox.c.due_at == READY, ~held_back)
             .order_by(outbox.c.position)
-            .limit(_BATCH_ROWS)
+            .limit(batch_rows)
         )
 
     def step(self) -> float:
@@ -113,6 +118,12 @@ class Courier:
         if positions:
             with writing(self._engine) as connection:
                 _set_due(connection, positions, READY)
+
+
+def submission_courier(engine: sa.Engine, destination: str, submit: Callable[[bytes], object]) -> Courier:
+    """Hands requests that start a transaction to `submit`."""
+    send = partial(send_submissions, submit)
+    return Courier(engine, destination, send, _SUBMISSION_POLL_SECONDS, _SUBMISSION_BATCH_ROWS)
 
 
 def _waves(rows: Sequence[Any]) -> list[list[Any]]:

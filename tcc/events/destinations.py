@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tcc.client.exchange import NoAnswer
 from tcc.errors import RequestError
 from tcc.events.brokers import Broker, Message
 from tcc.events.event import (
@@ -17,6 +18,7 @@ from tcc.events.event import (
     SOURCE_HEADER,
     SagaReport,
 )
+from tcc.events.workers import describe
 
 _CONCURRENT_SUBMISSIONS = 16
 
@@ -54,6 +56,11 @@ def send_submissions(submit: Callable[[bytes], object], rows: Sequence[Any]) -> 
         except RequestError as error:
             # An id in use is freed by a purge, and a request must not start by surprise weeks later.
             return Rejection(f"{error.code}: {error}", final=error.code == "id_reused")
+        except Exception as error:
+            if isinstance(error, NoAnswer) and not error.sent:
+                raise
+            # The fault may be this row's alone. Raising would have the whole batch sent again for as long as it lasts.
+            return Rejection(describe(error))
         return None
 
     with ThreadPoolExecutor(_CONCURRENT_SUBMISSIONS) as pool:

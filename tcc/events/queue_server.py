@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from tcc import protocol
 from tcc.events.brokers import UNROUTABLE, BrokerUnavailable, Delivery, Message, Queue, open_broker
-from tcc.events.calls import METHOD_HEADER, check_queue_name, reply_message
+from tcc.events.calls import METHOD_HEADER, check_queue_name, header, reply_message
 from tcc.events.consumer import Consumer
 from tcc.events.workers import Step, log
 from tcc.participant import Participant
@@ -57,17 +57,16 @@ class QueueServer(Consumer):
         if not call.reply_to:
             log.error("%s: message %r has no reply_to, so its answer %d goes nowhere", self.label, call.id, status)
             return
-        [reason] = self._broker.publish([reply_message(call.reply_to, call.correlation_id, status, headers, body)])
+        [reason] = self._broker.publish([reply_message(call, status, headers, body, self._participant.secret)])
         if reason == UNROUTABLE:  # The coordinator calls again, and the barrier replays the answer.
             log.error("%s: the reply queue %r does not exist", self.label, call.reply_to)
         elif reason:
             raise BrokerUnavailable(reason)
 
     def _answer(self, call: Message) -> Reply:
-        headers = {name.lower(): value for name, value in call.headers.items()}
-        method = headers.get(METHOD_HEADER.lower()) or headers.get(protocol.OPERATION_HEADER.lower(), "")
+        method = header(call, METHOD_HEADER) or header(call, protocol.OPERATION_HEADER)
         if self._participant.is_async and self._loop is not None:
-            answering = self._participant.handle_async(method, headers, call.body)
+            answering = self._participant.handle_async(method, call.headers, call.body)
             return asyncio.run_coroutine_threadsafe(answering, self._loop).result()
         with self._context():
-            return self._participant.handle(method, headers, call.body)
+            return self._participant.handle(method, call.headers, call.body)

@@ -4,23 +4,19 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
+from tcc.client import Client, NoAnswer
 from tcc.events.brokers import open_broker
-from tcc.events.courier import Courier
-from tcc.events.destinations import send_events, send_submissions
+from tcc.events.courier import Courier, submission_courier
+from tcc.events.destinations import send_events
 from tcc.events.tables import BROKER, COORDINATOR, outbox_keys, reading, writing
 from tcc.events.workers import Step, Worker
 
-if TYPE_CHECKING:
-    from tcc.client import Client
-
 POLL_SECONDS = 0.02
 
-_SUBMISSION_POLL_SECONDS = 0.04
 _KEY_RETENTION_SECONDS = 3600
 _PURGE_ROWS = 500
 _PURGE_SECONDS = 600
@@ -32,7 +28,7 @@ class Relay(Worker):
     """
 
     def __init__(
-        self, engine: sa.Engine, *, broker: str | None = None, coordinator: "Client | str | None" = None
+        self, engine: sa.Engine, *, broker: str | None = None, coordinator: Client | str | None = None
     ) -> None:
         if not isinstance(engine, sa.Engine):
             raise TypeError(f"a relay needs a blocking Engine, such as db.engine, not {type(engine).__name__}")
@@ -41,7 +37,7 @@ class Relay(Worker):
         self._broker = open_broker(broker)
         self._couriers = [
             Courier(engine, BROKER, partial(send_events, self._broker), POLL_SECONDS),
-            Courier(engine, COORDINATOR, partial(send_submissions, _submitter(coordinator)), _SUBMISSION_POLL_SECONDS),
+            submission_courier(engine, COORDINATOR, _submitter(coordinator)),
         ]
 
     def _open(self) -> Iterable[Step]:
@@ -67,9 +63,7 @@ class Relay(Worker):
         return POLL_SECONDS if len(keys) == _PURGE_ROWS else _PURGE_SECONDS
 
 
-def _submitter(coordinator: "Client | str | None") -> Callable[[bytes], object]:
-    from tcc.client import Client, NoAnswer
-
+def _submitter(coordinator: Client | str | None) -> Callable[[bytes], object]:
     client = Client(coordinator, retry_for=0) if coordinator is None or isinstance(coordinator, str) else coordinator
 
     def submit(body: bytes) -> None:

@@ -12,7 +12,7 @@ from tcc import Aborted, Branch, Participant, Refused, RequestError, Step
 from tcc.events import QueueServer, kept
 from tcc.events.brokers import Message
 from tcc.events.calls import REPLY_QUEUE
-from tcc.protocol import new_id
+from tcc.protocol import new_id, sign
 from tests.support.events import Service, record
 from tests.support.ledger import Ledger
 from tests.support.processes import ROOT, CoordinatorProcess, Process, free_port, run_tcc, wait_until
@@ -59,8 +59,10 @@ def ledger(service, tmp_path):
         yield ledger
 
 
-def reply(service, correlation_id, status, body=b"{}"):
+def reply(service, correlation_id, status, body=b"{}", secret=SECRET):
     headers = {"TCC-Status": status}
+    if secret:
+        headers["TCC-Signature"] = sign(secret, {**headers, "TCC-Correlation": correlation_id}, body)
     assert service.broker.publish([Message(new_id(), REPLY_QUEUE, body, headers, True, None, correlation_id)]) == [None]
 
 
@@ -107,6 +109,17 @@ def test_late_repeated_and_malformed_replies_are_harmless(coordinator, service):
     for _ in range(3):
         reply(service, second.correlation_id, "200", b"<not json>")
     assert coordinator.client.wait(id).state == "committed"
+
+
+@pytest.mark.parametrize("secret", [None, "another"])
+def test_a_reply_without_the_signature_decides_nothing_and_the_branch_says_why(coordinator, service, secret):
+    tap = service.tap(name=f"q{new_id()}")
+    id = coordinator.client.submit([Step("a", f"queue:{tap.name}")], call_timeout=600).id
+    reply(service, tap.wait_for(1)[0].correlation_id, "200", b'"forged"', secret)
+    second = tap.wait_for(2)[1]
+    assert "TCC_SECRET" in wait_until(lambda: coordinator.client.get(id).branches["a"].last_error)
+    reply(service, second.correlation_id, "200", b'"genuine"')
+    assert coordinator.client.wait(id).branches["a"].result == "genuine"
 
 
 def test_an_unanswered_call_is_repeated_and_then_undone_when_its_participant_appears(coordinator, service, tmp_path):

@@ -179,3 +179,16 @@ def test_a_submission_is_kept_until_a_coordinator_has_it_and_holds_up_no_event(s
     assert tap.payloads(1) == ["event"]
     wait_until(lambda: service.count(tables.outbox) == 0)
     assert [call.body for call in recorder.calls(path)] == [b'{"id":"t1","n":1.10}'] * 4
+
+
+def test_a_submission_that_the_coordinator_chokes_on_is_listed_and_holds_up_no_other(sqlite_service, recorder):
+    service, path = sqlite_service, "/v1/transactions"
+    running = {"mode": "tcc", "state": "running"}
+    recorder.script(path, lambda call: 500 if call.json["id"] == "t0" else Answer(202, call.json | running))
+    with service.engine.begin() as connection:
+        for number in range(100):
+            outbox.enqueue_submission(connection, f"t{number}", b'{"id":"t%d"}' % number)
+    service.relay(recorder.url)
+    wait_until(lambda: service.count(tables.outbox) == 1)
+    assert [(message.id, message.error) for message in kept.list_kept(service.engine)] == [("t0", "status 500")]
+    assert len([call for call in recorder.calls(path) if call.json["id"] != "t0"]) == 99
