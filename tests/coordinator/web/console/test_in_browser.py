@@ -195,6 +195,11 @@ def test_a_large_selection_is_dealt_with_batch_by_batch(page, visit, incidents, 
     incidents.post("/v1/participants/pause", participant=incidents.host)
     fill(incidents.coordinator.database, 502, "stuck", [f"{recorder.url}/stock", f"{recorder.url}/card"], span=60)
     visit(f"transactions?stuck=true&participant={incidents.host}")
+    newest = page.locator("tbody a").first.inner_text()
+    press(page, "Older")
+    expect(page.get_by_role("link", name=newest)).to_have_count(0)
+    press(page, "Newest")
+    expect(page.locator("tbody a").first).to_have_text(newest)
     press(page, "Resolve by hand")
     press(page, "Preview")
 
