@@ -1,6 +1,7 @@
 """What handlers raise, and what callers catch."""
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, SupportsFloat
 
 if TYPE_CHECKING:
     from tcc.client import Transaction
@@ -13,18 +14,28 @@ class TCCError(Exception):
 class Refused(TCCError):
     """Raised by a handler to say no. Its writes are rolled back and the caller sees the message and code."""
 
-    def __init__(self, message: str = "refused", code: str = "refused") -> None:
-        super().__init__(message)
-        self.message = message
-        self.code = code
+    # A subclass may set its own, and need not call this constructor.
+    message = code = "refused"
+
+    def __init__(self, message: str | None = None, code: str | None = None) -> None:
+        self.message = self.message if message is None else message
+        self.code = self.code if code is None else code
+        super().__init__(self.message)
 
 
 class Pending(TCCError):
     """Raised by a handler whose work is under way. Its writes are kept and it is called again."""
 
+    retry_after: float | None = None
+
     def __init__(self, retry_after: float | None = None) -> None:
-        super().__init__("pending")
-        self.retry_after = retry_after
+        if retry_after is not None and not (isinstance(retry_after, SupportsFloat) and math.isfinite(retry_after)):
+            raise ValueError(f"retry_after must be a number of seconds, not {retry_after!r}")
+        super().__init__(retry_after)
+        self.retry_after = None if retry_after is None else float(retry_after)
+
+    def __str__(self) -> str:
+        return "pending"
 
 
 class Aborted(TCCError):

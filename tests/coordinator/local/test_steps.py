@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -318,3 +319,11 @@ def test_method_is_compensated_unless_it_refused(coordinator, diary, error, call
     coordinator.publish(machine({"take": update("take")}, Name="m"), {"shop": Shop()})
 
     assert (coordinator.wait(coordinator.submit(machine="m").id).state, diary) == ("aborted", calls)
+
+
+@pytest.mark.parametrize("retry_after", [timedelta(hours=1), "60", float("inf")])
+def test_pending_with_no_number_of_seconds_fails_its_step_and_says_so(abort, retry_after):
+    def approve(ctx):
+        raise Pending(retry_after)
+
+    assert "retry_after must be" in abort(Saga("loan").step(approve), wait=60).reason.message

@@ -195,3 +195,19 @@ def test_a_mistake_in_setting_up_says_what_to_do(ledger, mistake, message):
 def test_imports_stay_small(module, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert {"coordinator", *unwanted}.isdisjoint(loaded.split())
+
+
+def test_a_refusal_may_be_a_class_with_its_own_constructor_or_code(sqlite, id):
+    class OutOfStock(Refused):
+        def __init__(self, sku):
+            self.sku = sku
+
+    class Declined(Refused):
+        code = "card_declined"
+
+    def refuse(session, branch):
+        raise OutOfStock("A1") if branch.payload else Declined("no funds")
+
+    ledger = Ledger(sqlite)
+    ledger.hooks["try"] = refuse
+    assert [ledger.call("try", id, body).refusal for body in (b"1", b"0")] == ["OutOfStock", "card_declined"]
