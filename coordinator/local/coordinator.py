@@ -84,12 +84,16 @@ class Coordinator(Client):
 
     def init_app(self, app: "flask.Flask") -> None:
         """Run every step in the app's context. With no database so far, use the one in `app.config["TCC_DATABASE"]`."""
-        if self._background is None and not app.config.get("TCC_DATABASE") and not app.testing:
-            raise SettingsError('set app.config["TCC_DATABASE"]: with no database the coordinator keeps nothing')
+        database = app.config.get("TCC_DATABASE")
+        if self._settings.database == IN_MEMORY:
+            if not database and not app.testing:
+                raise SettingsError('set app.config["TCC_DATABASE"]: with no database the coordinator keeps nothing')
+            if database and database != IN_MEMORY and self._background is not None:
+                raise SettingsError("the coordinator was used before init_app, so it runs in memory; use it only after")
         self._app = app
         app.extensions["tcc"] = self
-        if self._background is None and app.config.get("TCC_DATABASE"):
-            self._settings = load_settings(database=app.config["TCC_DATABASE"], **self._given_settings)
+        if database and self._background is None:
+            self._settings = load_settings(database=database, **self._given_settings)
             self._background = BackgroundRuntime(self._settings, self._transports)
 
     def register(self, work: Registered) -> Registered:

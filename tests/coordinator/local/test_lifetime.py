@@ -238,3 +238,13 @@ def test_a_store_that_fails_just_after_a_commit_leaves_the_caller_its_id(coordin
         patch.setattr("coordinator.local.runs.queries", SimpleNamespace(read=fail))
         coordinator.saga(saga)
     assert coordinator.saga(saga, id=unknown.value.id).results == {"pay": "paid"}
+
+
+def test_flask_app_is_not_left_in_memory_by_a_call_before_init_app(coordinator, database):
+    coordinator.list()
+    app = flask.Flask(__name__)
+    with pytest.raises(SettingsError, match="keeps nothing"):
+        coordinator.init_app(app)
+    app.config["TCC_DATABASE"] = database
+    with pytest.raises(SettingsError, match="before init_app"):
+        coordinator.init_app(app)
