@@ -1,13 +1,12 @@
 """A service's part in a choreographed saga: an action and its compensation, behind one barrier row."""
 
 import dataclasses
-import hashlib
 import time
 from typing import Any
 
 from tcc import exact_json, protocol
 from tcc.barrier.rules import State, Verdict
-from tcc.barrier.table import Barrier, Call
+from tcc.barrier.table import Barrier, Call, hash_payload
 from tcc.errors import Refused
 from tcc.events import outbox
 from tcc.events.event import SAGA_HEADER, Event, parse_time
@@ -59,5 +58,4 @@ class SagaStep:
         if event.saga is None or not protocol.is_name(event.saga):
             raise Refused(f"a step needs a saga's id: publish with saga=, or set {SAGA_HEADER}", "no_saga")
         started = parse_time(event.headers.get(protocol.STARTED_HEADER)) or time.time()
-        payload_hash = hashlib.sha256(exact_json.canonical(event.payload)).hexdigest()
-        return Call(event.saga, _RUN, self.name, operation, round(started * 1000), payload_hash)
+        return Call(event.saga, _RUN, self.name, operation, round(started * 1000), hash_payload(event.payload))

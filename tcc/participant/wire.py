@@ -1,6 +1,5 @@
 """Reading a coordinator's call and writing the reply."""
 
-import hashlib
 import hmac
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tcc import exact_json, protocol
-from tcc.barrier.table import Call
+from tcc.barrier.table import Call, hash_payload
 from tcc.errors import Refused, RequestError
 
 
@@ -43,7 +42,7 @@ def read_request(operation: str, headers: Mapping[str, str], body: bytes, secret
         _name(headers, protocol.BRANCH_HEADER),
         operation,
         _started_ms(headers),
-        hashlib.sha256(exact_json.canonical(payload)).hexdigest(),
+        hash_payload(payload),
     )
     return Request(call, payload, headers.get("traceparent"))
 
