@@ -16,6 +16,7 @@ from coordinator.engine.transports import Transport
 from coordinator.runtime import Runtime, open_store
 from coordinator.settings import Settings
 from coordinator.store.database import describe_error
+from tcc.errors import TCCError
 
 T = TypeVar("T")
 
@@ -93,6 +94,8 @@ class BackgroundRuntime:
         except SQLAlchemyError as error:
             log.error("the coordinator cannot start yet: %s", describe_error(error))
             self._start_later()
+        except TCCError as error:
+            log.error("the coordinator cannot start: %s", error)
 
     def _start(self) -> Runtime:
         async def start() -> Runtime:

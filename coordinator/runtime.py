@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Protocol
 
@@ -11,6 +10,7 @@ from coordinator.engine.clock import Clock
 from coordinator.engine.engine import Engine
 from coordinator.engine.observers import EventLog
 from coordinator.engine.transports import Transport
+from coordinator.engine.transports.http import HttpTransport
 from coordinator.scheduler import Job, Scheduler, engine_jobs, upkeep_jobs
 from coordinator.service.telemetry import Telemetry
 from coordinator.settings import Settings
@@ -18,17 +18,6 @@ from coordinator.store.database import POOL_SIZE, Database
 from coordinator.store.schema import migrate
 
 DRAIN_SECONDS = 12.0
-
-_pyreqwest_crossed_fork = False
-
-
-def _note_fork() -> None:
-    global _pyreqwest_crossed_fork
-    _pyreqwest_crossed_fork = "pyreqwest" in sys.modules
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
 
 
 def open_store(settings: Settings) -> Database:
@@ -59,7 +48,7 @@ class Runtime:
         self._writer = Threads(1, "tcc-writer")
         self.telemetry = Telemetry(settings)
         self._parts: list[_Part] = [self.telemetry]
-        http = _http_transport(settings)
+        http = HttpTransport(settings)
         transports = {"http": http, "https": http, **(transports or {})}
         if settings.broker or settings.saga_timeout or settings.triggers:
             from coordinator.service.broker import BrokerLink
@@ -88,14 +77,3 @@ class Runtime:
         self._threads.close()
         self._writer.close()
         self.database.close()
-
-
-def _http_transport(settings: Settings) -> Transport:
-    # Imported late, so that a process which forks before it starts a coordinator keeps the fast client.
-    if _pyreqwest_crossed_fork:
-        from coordinator.engine.transports.forked import ForkedHttpTransport
-
-        return ForkedHttpTransport(settings)
-    from coordinator.engine.transports.http import HttpTransport
-
-    return HttpTransport(settings)

@@ -18,6 +18,7 @@ from tcc.client.exchange import Answer, Enqueue, Flow, NoAnswer, Reply, Send, Sl
 from tcc.client.operations import Operations
 from tcc.client.plans import Branch, BranchOptions, Options
 from tcc.errors import RequestError
+from tcc.pools import never_connected, open_pool, root_cause
 
 P = ParamSpec("P")
 
@@ -64,10 +65,9 @@ class AsyncClient(BaseClient):
             response = await request.timeout(timedelta(seconds=timeout)).build().send()
             return Reply(response.status, response.headers, bytes(await response.bytes()))
         except TransportError as error:
-            causes = [cause["message"] for cause in error.details["causes"] or ()] or [error.message]
-            # ConnectError alone proves nothing: pyreqwest raises it for a lost reply too.
-            unsent = "client error (Connect)" in causes
-            raise NoAnswer(f"no answer from {self.url}: {causes[-1]}", sent=not unsent) from error
+            raise NoAnswer(
+                f"no answer from {self.url}: {root_cause(error)}", sent=not never_connected(error)
+            ) from error
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -90,10 +90,7 @@ class AsyncClient(BaseClient):
     def _pool(self) -> Pool:
         process = os.getpid()
         if process not in self._pools:
-            try:
-                self._pools[process] = self._builder().build()
-            except RuntimeError:  # pyreqwest refuses a runtime that was started before a fork, but it has a second one.
-                self._pools[process] = self._builder().runtime_multithreaded(True).build()
+            self._pools[process] = open_pool(self._builder)
         return self._pools[process]
 
     def _builder(self) -> ClientBuilder:

@@ -9,12 +9,13 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from pyreqwest.client import Client, ClientBuilder
-from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
+from pyreqwest.exceptions import PyreqwestError
 
 from coordinator.engine import guard
 from coordinator.engine.transports import CallFailed, Request, Response
 from coordinator.modes.addresses import host_of
 from coordinator.settings import Settings
+from tcc.pools import never_connected, open_pool, root_cause
 from tcc.protocol import CHILDREN_HEADER, MAX_REPLY_BYTES
 
 DNS_SECONDS = 10.0
@@ -33,6 +34,7 @@ class HttpTransport:
         self._resolve = resolve
         self._clients: dict[tuple[str, str] | None, Client] = {}
         self._lookups: dict[str, tuple[float, asyncio.Future[list[str]]]] = {}
+        self._new_client(None)  # A process that cannot call must fail now, before it takes up work.
 
     def serves(self, url: str) -> bool:
         return True
@@ -50,11 +52,9 @@ class HttpTransport:
         except TimeoutError:
             raise CallFailed(f"timeout: no reply within {request.timeout:g} s") from None
         except PyreqwestError as error:
-            # The outer causes repeat the URL, whose query may hold a key.
-            cause = (_causes(error) or [type(error).__name__])[-1]
-            if _never_connected(error):
-                raise CallFailed(f"cannot connect: {cause}", sent=False) from None
-            raise CallFailed(f"broken connection: {cause}") from None
+            if never_connected(error):
+                raise CallFailed(f"cannot connect: {root_cause(error)}", sent=False) from None
+            raise CallFailed(f"broken connection: {root_cause(error)}") from None
 
     async def close(self) -> None:
         while self._clients:
@@ -83,7 +83,7 @@ class HttpTransport:
             try:
                 return await self._exchange((name, address), request)
             except PyreqwestError as error:
-                if not _never_connected(error):
+                if not never_connected(error):
                     raise
                 known.sort(key=address.__eq__)  # Later calls try it last.
         return await self._exchange((name, last), request)
@@ -101,10 +101,12 @@ class HttpTransport:
             )
 
     def _new_client(self, pin: tuple[str, str] | None) -> Client:
-        builder = _builder(self._settings)
+        def builder() -> ClientBuilder:
+            return _builder(self._settings).resolve(*pin, 0) if pin else _builder(self._settings)
+
         if len(self._clients) >= PINNED_CLIENTS:
             del self._clients[next(iter(self._clients))]
-        client = self._clients[pin] = (builder.resolve(*pin, 0) if pin else builder).build()
+        client = self._clients[pin] = open_pool(builder)
         return client
 
 
@@ -136,13 +138,3 @@ def _name_to_resolve(host: str) -> str | None:
 @lru_cache(maxsize=64)
 def _span(seconds: float) -> timedelta:
     return timedelta(seconds=seconds)
-
-
-def _causes(error: PyreqwestError) -> list[str]:
-    causes = error.details.get("causes") if isinstance(error, DetailedPyreqwestError) and error.details else None
-    return [cause["message"] for cause in causes or ()]
-
-
-def _never_connected(error: PyreqwestError) -> bool:
-    """`ConnectError` proves nothing: pyreqwest also raises it when a connection closes after the request."""
-    return "client error (Connect)" in _causes(error)

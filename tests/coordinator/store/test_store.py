@@ -29,14 +29,6 @@ from tcc.protocol import Outcome
 DONE = Reply(Outcome.DONE, 200)
 
 
-@pytest.fixture
-def database(database_url):
-    database = Database(database_url)
-    migrate(database)
-    yield database
-    database.close()
-
-
 class Driven:
     """A transaction that a test drives through its rules and writes by hand."""
 

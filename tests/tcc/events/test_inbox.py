@@ -49,7 +49,8 @@ def test_duplicates_have_no_effect(service):
     assert service.count(tables.outbox) == 6
 
 
-def test_a_failing_message_is_retried_parked_and_replayed_and_holds_only_its_key(service):
+def test_a_failing_message_is_retried_parked_and_replayed_and_holds_only_its_key(service, caplog):
+    caplog.set_level("CRITICAL")  # pytest-xdist cannot carry the lone surrogate that would be logged.
     subscriber, tries, mended = service.subscriber(), [], threading.Event()
 
     @subscriber.on("t")

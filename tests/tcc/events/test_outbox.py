@@ -56,9 +56,8 @@ def test_several_relays_and_writers_keep_commit_order_per_key(service):
     assert by_key(tap.payloads(120)) == by_key(service.effects())
 
 
+@pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)  # SQLite has one writer at a time.
 def test_an_open_transaction_holds_up_nothing_else_and_is_not_skipped(service):
-    if service.engine.dialect.name == "sqlite":
-        pytest.skip("SQLite has one writer at a time")
     tap = service.tap("t")
     with service.engine.begin() as slow:
         service.publish("unroutable", key="c")

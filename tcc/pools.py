@@ -1,0 +1,34 @@
+"""What the asyncio client and the coordinator both have to know about pyreqwest."""
+
+from collections.abc import Callable
+
+from pyreqwest.client import Client, ClientBuilder
+from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
+
+from tcc.errors import TCCError
+
+
+def open_pool(builder: Callable[[], ClientBuilder]) -> Client:
+    """pyreqwest refuses a runtime that was started before a fork. It has a second one, which serves the child."""
+    try:
+        return builder().build()
+    except RuntimeError:
+        try:
+            return builder().runtime_multithreaded(True).build()
+        except RuntimeError:
+            raise TCCError("HTTP calls cannot be made after a second fork; start this process with spawn") from None
+
+
+def root_cause(error: PyreqwestError) -> str:
+    """The outer causes repeat the URL, whose query may hold a key."""
+    return (_causes(error) or [type(error).__name__])[-1]
+
+
+def never_connected(error: PyreqwestError) -> bool:
+    """`ConnectError` proves nothing: pyreqwest also raises it when a connection closes after the request."""
+    return "client error (Connect)" in _causes(error)
+
+
+def _causes(error: PyreqwestError) -> list[str]:
+    causes = error.details.get("causes") if isinstance(error, DetailedPyreqwestError) and error.details else None
+    return [cause["message"] for cause in causes or ()]
