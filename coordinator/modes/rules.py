@@ -135,7 +135,7 @@ class Rules(ABC):
                 self.replied(Replied(branch.name, branch.progress.operation or "", None, _NO_QUEUE_REPLY))
         if transaction.state is State.RUNNING and (deadline := self.deadline()) is not None and deadline <= now:
             self.expire()
-        if (transaction.state is State.RUNNING or transaction.state is State.COMMITTING) and self._holds_locks():
+        if (transaction.state is State.RUNNING or transaction.state is State.COMMITTING) and self.holds_locks():
             self.advance()
         if transaction.state is State.ABORTING:
             self.unwind()
@@ -292,18 +292,8 @@ class Rules(ABC):
         self.calls.mark_stuck(branch)
         self.transaction.delayed = self.transaction.state is not State.RUNNING
 
-    # The rest.
-
-    def _decide(self, state: State) -> None:
-        transaction = self.transaction
-        if transaction.state is not State.RUNNING:
-            raise RuntimeError(f"transaction {transaction.id} is already {transaction.state}")
-        transaction.state = state
-        transaction.decided_at = self.now
-        transaction.held_reason = None
-        self.head_changed = True
-
-    def _holds_locks(self) -> bool:
+    def holds_locks(self) -> bool:
+        """Begins to ask for the transaction's locks, unless that has been done."""
         if not self.transaction.locks:
             return True
         branch = self.transaction.branches.get(LOCKS_BRANCH)
@@ -324,6 +314,17 @@ class Rules(ABC):
     def is_overtaken(self, branch: Branch) -> bool:
         """The abort was waiting only to hear this call's reply."""
         return self._unwinding is not None and branch.progress.state is STATES[self.forward][0]
+
+    # The rest.
+
+    def _decide(self, state: State) -> None:
+        transaction = self.transaction
+        if transaction.state is not State.RUNNING:
+            raise RuntimeError(f"transaction {transaction.id} is already {transaction.state}")
+        transaction.state = state
+        transaction.decided_at = self.now
+        transaction.held_reason = None
+        self.head_changed = True
 
     def _not_done(self, branch: Branch, reply: Reply) -> None:
         transaction, progress = self.transaction, branch.progress

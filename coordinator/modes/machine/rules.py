@@ -54,7 +54,7 @@ class MachineRules(Rules):
         return {"machine": view.describe(self._replay, self.transaction, detailed)}
 
     def _start_launched(self) -> None:
-        if not self._holds_locks():  # An abort or replacement input may come while the machine waits for them.
+        if not self.holds_locks():  # An abort or replacement input may come while the machine waits for them.
             return
         replay, flow = self._replay, self._replay.flow
         launched, flow.launched = flow.launched, []
@@ -83,7 +83,8 @@ class MachineRules(Rules):
 
     def done(self, branch: Branch, reply: Reply, state: BranchState | None = None) -> None:
         operation, is_detached = branch.progress.operation, branch.progress.closed
-        super().done(branch, reply, None if is_detached else state)
+        super().done(branch, reply, None if is_detached else state)  # An abort has nothing to close for it.
+        branch.progress.state = state or branch.progress.state
         if operation == ACTION:
             journal.note_success(branch, reply)
             self._hand_to_flow(branch)

@@ -61,7 +61,9 @@ def _compensation_status(branches: list[Branch], transaction: Transaction) -> St
         return None
     if any(not branch.progress.closed and branch.plan.operations[COMPENSATE] for branch in branches):
         return Status.RUNNING
-    return Status.SUCCEEDED if any(branch.progress.state in _UNDONE for branch in branches) else None
+    undone = (branch for branch in branches if branch.progress.state in _UNDONE)
+    # A detached task is never undone: if it is resolved, that was its action.
+    return Status.SUCCEEDED if any(not journal.notes_of(branch).get("detached") for branch in undone) else None
 
 
 def _path(replay: Replay, transaction: Transaction) -> Iterator[dict[str, Any]]:

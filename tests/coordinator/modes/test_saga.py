@@ -6,8 +6,8 @@ import pytest
 from msgspec import Raw
 
 from coordinator.modes import commands, rules_for
-from coordinator.modes.events import Abort, Complete, Deferred, Lost, Replied, Reply
-from coordinator.modes.record import Branch, Plan, Progress, Retry, Transaction
+from coordinator.modes.events import Abort, Complete, Deferred, Lost, Replied, Reply, Woken
+from coordinator.modes.record import LOCK, LOCKS_BRANCH, Branch, Plan, Progress, Retry, Transaction
 from coordinator.modes.undo import undo_of
 from tcc.errors import RequestError
 from tcc.protocol import Outcome, classify
@@ -244,3 +244,20 @@ def test_any_graph_keeps_its_order_whatever_the_replies(tell, seed):
         calls = story.answer(name, status)
 
     assert (done, undone) == (set(names), set()) if story.transaction.state == "committed" else undone == started
+
+
+def test_locks_are_asked_for_again_when_a_release_overtakes_the_answer(tell):
+    story = tell(saga(step("a"), locks=["account:7"]))
+    too_old = Replied(LOCKS_BRANCH, LOCK, 1, Reply(Outcome.PENDING, 202, retry_after=60))
+
+    assert story.first_calls == [LOCKS_BRANCH]
+    assert story.then(Woken()) == [LOCKS_BRANCH]
+    assert story.then(too_old) == []
+    assert story.answer(LOCKS_BRANCH) == ["a"]
+
+
+def test_release_ends_the_pause_between_requests_for_locks(tell):
+    story = tell(saga(step("a"), locks=["account:7"]))
+
+    assert story.answer(LOCKS_BRANCH, 202, retry_after=60) == []
+    assert story.then(Woken(), after=1) == [LOCKS_BRANCH]

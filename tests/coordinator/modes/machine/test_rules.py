@@ -223,6 +223,16 @@ def test_async_task_holds_nothing_up_and_its_failure_changes_nothing(end, state)
     assert driver.rules.settled
 
 
+@pytest.mark.parametrize(("end", "ending"), [(SUCCEED, ("committed", "SU", None)), (FAIL, ("aborted", "FA", None))])
+def test_async_task_that_an_operator_settles_shows_as_resolved(end, ending):
+    driver = Driver(machine({"Mail": task("mail", "End", IsAsync=True), "End": end}), replies={"mail": PENDING}).run()
+    driver.apply(Resolve("Mail", "sent by hand"))
+    assert [branch["state"] for branch in driver.view["branches"]] == ["resolved"]
+    assert driver.ending == ending
+    assert [entry["compensation_status"] for entry in driver.view["machine"]["path"]] == [None, None]
+    assert driver.rules.settled
+
+
 def test_pending_task_is_completed_from_outside():
     states = {"Ask": task("ask", "Pay", Output={"by": "$.name"}), "Pay": update("pay", Input=["$.[by]"])}
     driver = Driver(machine(states), replies={"ask": PENDING}).run()
