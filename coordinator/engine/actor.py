@@ -17,11 +17,13 @@ from coordinator.modes.rules import Rules
 from coordinator.store.reads import Damaged, Loaded
 from coordinator.store.records import Layout
 from coordinator.store.tables import WOKEN
-from coordinator.store.writes import Result, Saved, Write
+from coordinator.store.writes import Rejected, Result, Saved, Write
 from tcc.protocol import Outcome
 
 if TYPE_CHECKING:
     from coordinator.engine.engine import Engine
+
+Load = tuple[Loaded | Damaged | None, frozenset[str]]  # With the nodes that are alive.
 
 RELOAD_SECONDS = 0.5
 
@@ -73,7 +75,7 @@ class Actor:
     def tidy(self, now: float) -> None:
         """Called every second: stores replies that were held back, and lets go of what is not needed."""
         if self._is_busy:
-            for ask in (*self.waiting, *self._unsaved_asks, *self._asks):
+            for ask in self._all_asks():
                 if now > ask.expires_at:
                     ask.fail(asks.unavailable("the database does not answer"))
         elif self._unsaved_events:
@@ -84,7 +86,7 @@ class Actor:
 
     def wind_down(self) -> None:
         """Answers the callers with the state as it is."""
-        for ask in (*self.waiting, *self._unsaved_asks, *self._asks):
+        for ask in self._all_asks():
             ask.is_due = True
         self._schedule()
 
@@ -169,7 +171,7 @@ class Actor:
             return
         self._is_busy = False
         if isinstance(result, Exception):
-            self._lose_store(result)
+            (self._set_aside if isinstance(result, Rejected) else self._lose_store)(result)
         elif result is Saved.STALE:
             self._load()
         else:
@@ -217,7 +219,7 @@ class Actor:
         self._events, self._asks = self._unsaved_events + self._events, self._unsaved_asks + self._asks
         self._unsaved_events, self._unsaved_asks = [], []
 
-    def _loaded(self, result: tuple[Loaded | Damaged | None, frozenset[str]] | Exception) -> None:
+    def _loaded(self, result: Load | Exception) -> None:
         if self._engine.actors.get(self.id) is not self:
             return
         self._is_busy = False
@@ -286,8 +288,11 @@ class Actor:
         self.abandon(asks.damaged(self.id))
         self._engine.set_aside(self.id, error)
 
+    def _all_asks(self) -> list[Ask]:
+        return [*self.waiting, *self._unsaved_asks, *self._asks]
+
     def _fail_asks(self, error: Exception) -> None:
-        for ask in (*self.waiting, *self._unsaved_asks, *self._asks):
+        for ask in self._all_asks():
             ask.fail(error)
         self.waiting, self._unsaved_asks, self._asks = [], [], []
 

@@ -26,17 +26,23 @@ class Threads:
         self._name = name
         self._jobs: SimpleQueue[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]] | None] = SimpleQueue()
         self._threads = self._unfinished = 0
+        self._is_closed = False
 
     def __call__(self, function: Callable[..., T], /, *args: Any) -> "asyncio.Future[T]":
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._unfinished += 1
-        if self._threads < min(self._unfinished, self._limit):
-            self._threads += 1
-            threading.Thread(target=self._work, name=self._name, daemon=True).start()
-        self._jobs.put((future, function, args))
+        if self._threads <= self._unfinished and self._threads < self._limit and not self._is_closed:
+            with suppress(RuntimeError):  # The system has no thread to spare, or the interpreter is exiting.
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                self._threads += 1
+        if self._is_closed or not self._threads:
+            future.set_exception(RuntimeError(f"{self._name} {'is closed' if self._is_closed else 'has no thread'}"))
+        else:
+            self._unfinished += 1
+            self._jobs.put((future, function, args))
         return future
 
     def close(self) -> None:
+        self._is_closed = True
         for _ in range(self._threads):
             self._jobs.put(None)
 

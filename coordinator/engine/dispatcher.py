@@ -153,10 +153,10 @@ class Dispatcher:
 
     async def _call(self, host: Host[_Job], job: _Job) -> None:
         request, call = job.request, job.call
-        for observer in self._observers:
-            observer.call_starting(request)
         started = self._clock.now()
         try:
+            for observer in self._observers:
+                observer.call_starting(request)
             response = await self._transports[request.url.partition(":")[0]].send(request)
             now = self._clock.now()
             reply = wire.read_response(request.branch.plan, call.operation, response, now) if response else None

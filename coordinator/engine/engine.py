@@ -5,8 +5,10 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from sqlalchemy.exc import SQLAlchemyError
+
 from coordinator.engine import asks
-from coordinator.engine.actor import Actor
+from coordinator.engine.actor import RELOAD_SECONDS, Actor, Load
 from coordinator.engine.asks import Ask
 from coordinator.engine.batching import Batcher, Offload
 from coordinator.engine.clock import Clock
@@ -22,13 +24,11 @@ from coordinator.settings import Settings
 from coordinator.store import claims, nodes, reads, writes
 from coordinator.store.database import Database, describe_error
 from coordinator.store.quick import QuickWriter, quick_writer
-from coordinator.store.reads import Damaged, Loaded
 from coordinator.store.statements import Row
 from coordinator.store.writes import Write
 from tcc.errors import RequestError
 
 T = TypeVar("T")
-Load = tuple[Loaded | Damaged | None, frozenset[str]]
 
 BYTES_PER_PLACE = 32 * 1024  # A large transaction counts for several towards `max_active`.
 STORE_PATIENCE_SECONDS = 15.0
@@ -68,7 +68,7 @@ class Engine:
         self._writer = Batcher(self._start_saving)
         self._loader: Batcher[str, Load] = Batcher(partial(offload, self._load_batch))
         self._tasks: set[asyncio.Task[None]] = set()
-        self._is_watching = False
+        self._is_watching = self._is_checking = False
         self._complained_at = 0.0
 
     def ask(
@@ -121,12 +121,14 @@ class Engine:
         task.add_done_callback(finished)
 
     async def tidy(self) -> None:
-        """To be called every second."""
+        """To be called every second. It never waits for the store, since it answers the callers when that hangs."""
         now = self.clock.now()
         for actor in list(self.actors.values()):
             actor.tidy(now)
         self.dispatcher.forget_idle_hosts()
-        await self._reload_changed([actor for actor in self.actors.values() if actor.waiting and actor.flights])
+        if not self._is_checking:
+            self._is_checking = True
+            self.spawn(self._check_calling())
 
     async def drain(self, seconds: float) -> None:
         """Lets callers and calls in flight finish for a while, then leaves the rest to other coordinators."""
@@ -226,10 +228,22 @@ class Engine:
         finally:
             self._is_watching = False
 
+    async def _check_calling(self) -> None:
+        """The same, less often, for transactions that have calls in flight here."""
+        try:
+            await self._reload_changed([actor for actor in self.actors.values() if actor.waiting and actor.flights])
+        finally:
+            self._is_checking = False
+
     async def _reload_changed(self, actors: list[Actor]) -> None:
         if not actors:
             return
-        versions = await self.offload(reads.versions, self.database, [actor.id for actor in actors])
+        try:
+            versions = await self.offload(reads.versions, self.database, [actor.id for actor in actors])
+        except SQLAlchemyError as error:
+            self.report_store_error(error)
+            await asyncio.sleep(RELOAD_SECONDS)
+            return
         for actor in actors:
             last = actor.rows and actor.rows.last
             if last and versions.get(actor.id, 0) > last.version and self.actors.get(actor.id) is actor:

@@ -10,6 +10,7 @@ from coordinator.engine.lanes import read_lane
 from coordinator.modes.addresses import host_of
 from coordinator.store import claims, nodes
 from coordinator.store.claims import Backlog
+from coordinator.store.tables import WOKEN
 
 if TYPE_CHECKING:
     from coordinator.engine.engine import Engine
@@ -18,6 +19,7 @@ HEARTBEAT_SECONDS = 1.0
 CLAIM_SECONDS = 0.25
 ABANDONED_SECONDS = 300.0
 _BUSY_PAUSE_SECONDS = 0.02
+_BUSY_PAUSES = 12  # At most, or a load that never eases would keep due work out.
 
 
 class Recovery:
@@ -28,6 +30,8 @@ class Recovery:
         self._started_at: float | None = None
         self._in_touch_since = self._beat_at = 0.0
         self._suspects: set[str] = set()
+        self._claimed: set[str] = set()  # Those that have left memory are dropped every second.
+        self._woken_since: dict[str, float] = {}  # By lane. A woken transaction has no due time to tell its age by.
         self._is_claiming = self._claim_again = self._is_stopped = False
 
     @property
@@ -49,6 +53,7 @@ class Recovery:
     async def take_over(self) -> None:
         """Frees the transactions of dead nodes, and takes up those of ours that are no longer in memory."""
         engine = self._engine
+        self._claimed = {id for id in self._claimed if id in engine.actors}
         ours = await engine.offload(self._free_the_dead)
         missing = {id for id in ours if id not in engine.actors}
         # One that is missing only once has probably just finished.
@@ -102,7 +107,10 @@ class Recovery:
         try:
             while self._claim_again and not self._is_stopped:
                 self._claim_again = False
-                for backlog in await engine.offload(claims.backlogs, engine.database):
+                backlogs = await engine.offload(claims.backlogs, engine.database)
+                now, woken = engine.clock.now(), [backlog.lane for backlog in backlogs if backlog.due_at == WOKEN]
+                self._woken_since = {lane: self._woken_since.get(lane, now) for lane in woken}
+                for backlog in backlogs:
                     await self._claim_from(backlog, stuck=False)
                     await self._claim_from(backlog, stuck=True)
                 self.swept_at = engine.clock.now()
@@ -117,12 +125,14 @@ class Recovery:
         lane = read_lane(backlog.lane)
         if lacking := next((url for url in lane.needs if not engine.dispatcher.serves(url)), None):
             now = engine.clock.now()
-            if not stuck and due_at < now - ABANDONED_SECONDS:
+            if not stuck and self._woken_since.get(backlog.lane, due_at) < now - ABANDONED_SECONDS:
                 arguments = (backlog.lane, host_of(lacking), now, now - ABANDONED_SECONDS)
                 await engine.offload(claims.flag_abandoned, engine.database, *arguments)
             return
         # Leave room for new transactions, in memory and in the queue for the store.
-        while engine.queued_work > CLAIM_BATCH:
+        for _ in range(_BUSY_PAUSES):
+            if engine.queued_work <= CLAIM_BATCH:
+                break
             await asyncio.sleep(_BUSY_PAUSE_SECONDS)
         limit = min(
             self._free_places(), max((engine.dispatcher.room(host, stuck) for host in lane.hosts), default=CLAIM_BATCH)
@@ -133,6 +143,7 @@ class Recovery:
         ids = await engine.offload(claims.claim, engine.database, engine.node, backlog.lane, stuck, now, limit)
         for id in ids if not engine.stopping else ():
             engine.actor(id).reload()
+        self._claimed.update(ids)
         if len(ids) == limit > 1:
             self._claim_again = True
 
@@ -142,4 +153,7 @@ class Recovery:
         if engine.load_factor < places:
             return places - engine.load_factor
         # Callers who only wait must not keep out the very work that they wait for.
-        return places - sum(actor.weight for actor in engine.actors.values() if not (actor.waiting and actor.is_quiet))
+        working = [actor for actor in engine.actors.values() if not (actor.waiting and actor.is_quiet)]
+        # Nor must new transactions, however many come: a quarter of the places is always to be had.
+        claimed = sum(actor.weight for actor in working if actor.id in self._claimed)
+        return max(places - sum(actor.weight for actor in working), max(places // 3, 1) - claimed)

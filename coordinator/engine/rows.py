@@ -8,7 +8,7 @@ from coordinator.modes.rules import Rules
 from coordinator.store import alerts
 from coordinator.store.records import Layout
 from coordinator.store.statements import Row
-from coordinator.store.tables import CAUSE_LENGTH, HOSTS_LENGTH, NEVER, NOBODY
+from coordinator.store.tables import HOSTS_LENGTH, NEVER, NOBODY, name_cause
 from coordinator.store.writes import Extras, Write
 
 # A wake-up this near is kept on a timer, and the sweeps leave the row alone for a little longer than that.
@@ -127,8 +127,8 @@ class Rows:
         host = addresses.host_of(url)
         if host not in self._hosts:
             self._hosts.add(host)
-            if len(self._hosts_text) + len(host) < HOSTS_LENGTH:
-                self._hosts_text += host + " "
+            if len((text := f"{self._hosts_text}{host} ").encode()) <= HOSTS_LENGTH:
+                self._hosts_text = text
 
 
 def _host_awaited(branch: Branch) -> str:
@@ -141,5 +141,4 @@ def _blamed(branch: Branch) -> str:
 
 def _cause(branch: Branch) -> str:
     kind = (branch.progress.last_error or "unknown").partition(":")[0]
-    cause = f"{_blamed(branch)} {branch.progress.operation} {kind}"
-    return cause.encode()[:CAUSE_LENGTH].decode(errors="ignore")
+    return name_cause(_blamed(branch), branch.progress.operation, kind)

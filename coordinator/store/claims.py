@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, false, func, select
 
 from coordinator.store import alerts
 from coordinator.store.database import Database
-from coordinator.store.tables import CAUSE_LENGTH, NOBODY, WOKEN, transactions
+from coordinator.store.tables import NOBODY, WOKEN, name_cause, transactions
 
 BATCH_ROWS = 500
 _columns = transactions.c
@@ -84,13 +84,13 @@ def flag_abandoned(database: Database, lane: str, host: str, now: float, due_bef
     """Shows as stuck what has long been due in a lane, because no running coordinator can make its calls."""
     waiting = (_columns.owner == NOBODY) & (_columns.lane == lane) & (_columns.stuck == false())
     with database.writing() as connection:
-        overdue = waiting & (_columns.due_at > WOKEN) & (_columns.due_at < due_before)
+        overdue = waiting & (_columns.due_at < due_before)
         _show_as_stuck(connection, overdue, host, "no running coordinator can call it", now)
 
 
 def _show_as_stuck(connection: Connection, condition: ColumnElement[bool], host: str, error: str, now: float) -> None:
     """Changes the row and not the record, so the transaction's next write takes the flag back."""
-    cause = f"{host} resume {error}".encode()[:CAUSE_LENGTH].decode(errors="ignore")
+    cause = name_cause(host, "resume", error)
     found = select(_columns.id, _columns.run, _columns.version).where(condition, _columns.cause.is_distinct_from(cause))
     for id, run, version in connection.execute(found.limit(BATCH_ROWS).with_for_update(skip_locked=True)).all():
         flag = update(transactions).where(_columns.id == id).values(stuck=True, cause=cause, version=version + 1)

@@ -1,5 +1,6 @@
 """Connections to the store's database, set up for durability and for giving up on a server that has gone."""
 
+import math
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -7,21 +8,22 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, text
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import QueuePool
 
 from coordinator.store.forks import ForkGuard
-from tcc.sql import MYSQL_DIALECTS, normalise_url
+from tcc.sql import normalise_url
 
 CONNECT_TIMEOUT_SECONDS = 5
 SILENCE_TIMEOUT_SECONDS = 30
 # A paused coordinator must not keep rows locked for longer than it takes the others to take over.
 IDLE_TRANSACTION_SECONDS = 5
+LOCK_WAIT_SECONDS = 3  # All writes share one queue, so one locked row must not be waited for long.
 POOL_SIZE = 8
 
-# Every query has its index. A plan that was cached while a table was tiny would go on scanning it as it grew.
-POSTGRES_SESSION = f"""SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s';
-    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"""
+_POSTGRES_READ_ONLY = "25006"
+_MYSQL_READ_ONLY = (1290, 1792, 1836)
 
 _NOW = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
@@ -46,6 +48,10 @@ class Database:
     @property
     def is_file(self) -> bool:
         return self.dialect == "sqlite" and not self.is_memory
+
+    @property
+    def uses_psycopg(self) -> bool:
+        return self.url.drivername == "postgresql+psycopg"
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -81,6 +87,31 @@ class Database:
         finally:
             self._turn.release()
 
+    async def connect_async(self) -> Any:
+        """A psycopg connection outside the pool, on which each statement commits."""
+        from coordinator.store import postgres
+
+        options = {**self.engine.dialect.create_connect_args(self.url)[1], **self._connect_options()}
+        connection = await postgres.AsyncConnection.connect(autocommit=True, **options)
+        connection.silence_seconds = SILENCE_TIMEOUT_SECONDS
+        try:
+            await connection.execute(_postgres_session())
+        except BaseException:
+            await connection.close()
+            raise
+        return connection
+
+    def lift_time_limits(self, connection: Connection) -> None:
+        """For a migration on a server. The connection leaves the pool, and is closed after its use."""
+        driver_connection: Any = connection.connection.driver_connection
+        if self.dialect == "postgresql":
+            connection.execute(text("SET idle_in_transaction_session_timeout = 0; SET lock_timeout = 0"))
+        elif connection.dialect.is_mariadb:  # type: ignore[attr-defined]
+            connection.execute(text("SET SESSION idle_transaction_timeout = 0"))
+        if self.uses_psycopg:
+            driver_connection.silence_seconds = math.inf
+        connection.detach()
+
     def now(self) -> float:
         with self.reading() as connection:
             return float(connection.execute(_NOW[self.dialect]).scalar_one())
@@ -96,13 +127,12 @@ class Database:
             impatient.close()
         self.engine.dispose()
 
-    @property
-    def connect_options(self) -> dict[str, Any]:
+    def _connect_options(self) -> dict[str, Any]:
         """For the driver, unless the URL has its own."""
         options: dict[str, Any] = {"connect_timeout": CONNECT_TIMEOUT_SECONDS}
         if self.dialect == "sqlite":
             options = {"timeout": SILENCE_TIMEOUT_SECONDS, "check_same_thread": False, "isolation_level": None}
-        elif self.dialect in MYSQL_DIALECTS:
+        elif self.dialect == "mysql":
             options |= {"read_timeout": SILENCE_TIMEOUT_SECONDS, "write_timeout": SILENCE_TIMEOUT_SECONDS}
         else:
             options |= {"tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
@@ -115,24 +145,50 @@ class Database:
         elif self.dialect != "sqlite":
             options["isolation_level"] = "READ COMMITTED"
         # Parameters hold payloads and branch headers, so they stay out of error messages.
-        engine = create_engine(self.url, connect_args=self.connect_options, hide_parameters=True, **options)
+        engine = create_engine(self.url, connect_args=self._connect_options(), hide_parameters=True, **options)
+        if self.uses_psycopg:
+            event.listen(engine, "do_connect", _connect_psycopg)
         event.listen(engine, "connect", self._prepare)
+        event.listen(engine, "handle_error", _leave_demoted_server)
         return engine
 
     def _prepare(self, driver_connection: Any, _record: object) -> None:
         if self.dialect == "sqlite":
             statements = ["PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON", "PRAGMA wal_autocheckpoint=4000"]
         elif self.dialect == "postgresql":
-            statements = [POSTGRES_SESSION]
-        elif "mariadb" in driver_connection.get_server_info().lower():
-            statements = [f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}"]
+            statements = [_postgres_session()]
         else:
-            statements = []
+            statements = [f"SET SESSION innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}"]
+            if "mariadb" in driver_connection.get_server_info().lower():
+                statements.append(f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}")
         cursor = driver_connection.cursor()
         for statement in statements:
             cursor.execute(statement)
         cursor.close()
         driver_connection.commit()
+
+
+def _postgres_session() -> str:
+    # Every query has its index. A plan that was cached while a table was tiny would go on scanning it as it grew.
+    return f"""SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
+        SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s';
+        SET lock_timeout = '{LOCK_WAIT_SECONDS}s';
+        SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
+
+
+def _connect_psycopg(_dialect: object, _record: object, arguments: Any, options: Any) -> Any:
+    from coordinator.store import postgres
+
+    connection = postgres.Connection.connect(*arguments, **options)
+    connection.silence_seconds = SILENCE_TIMEOUT_SECONDS
+    return connection
+
+
+def _leave_demoted_server(context: ExceptionContext) -> None:
+    """After a switchover the old primary may keep its connections open. Only new ones reach its successor."""
+    error = context.original_exception
+    if getattr(error, "sqlstate", None) == _POSTGRES_READ_ONLY or (error.args and error.args[0] in _MYSQL_READ_ONLY):
+        context.is_disconnect = True
 
 
 def describe_error(error: BaseException) -> str:

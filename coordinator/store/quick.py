@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from sqlalchemy.exc import SQLAlchemyError
 
 from coordinator.store import statements
-from coordinator.store.database import POSTGRES_SESSION, Database
+from coordinator.store.database import Database
 from coordinator.store.statements import Row
 from coordinator.store.writes import Saved, Write
 
@@ -32,7 +32,7 @@ class QuickWriter(Protocol):
 def quick_writer(database: Database) -> QuickWriter | None:
     if database.is_file:
         return _SqliteWriter(database)
-    return _PostgresWriter(database) if database.url.drivername == "postgresql+psycopg" else None
+    return _PostgresWriter(database) if database.uses_psycopg else None
 
 
 class _SqliteWriter:
@@ -80,14 +80,13 @@ class _PostgresWriter:
 
     def __init__(self, database: Database) -> None:
         self._driver: Any = database.engine.dialect.loaded_dbapi
-        self._options = {**database.engine.dialect.create_connect_args(database.url)[1], **database.connect_options}
+        self._database = database
         self._connection: Any = None
 
     async def save(self, batch: list[Write]) -> list[Saved] | None:
         try:
             if self._connection is None:
-                self._connection = await self._driver.AsyncConnection.connect(autocommit=True, **self._options)
-                await self._connection.execute(POSTGRES_SESSION)
+                self._connection = await self._database.connect_async()
             cursor = await self._connection.execute(*statements.reporting(sorted([write.row for write in batch])))
             written = set(((await cursor.fetchone())[0] or "").split())
         except self._driver.Error:

@@ -60,12 +60,10 @@ def _upgrade(connection: Connection) -> None:
 def _alone(database: Database) -> Iterator[Connection]:
     with database.writing() as connection:
         if database.dialect == "postgresql":
-            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+            database.lift_time_limits(connection)
             connection.execute(text(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"))
         elif database.dialect == "mysql":
-            if connection.dialect.is_mariadb:  # type: ignore[attr-defined]
-                connection.execute(text("SET SESSION idle_transaction_timeout = 0"))
-            connection.detach()  # Closing it at the end of the block releases the lock, after the commit.
+            database.lift_time_limits(connection)  # Its closing releases the lock, after the commit.
             while not connection.execute(text("SELECT get_lock(md5(concat('tcc ', database())), 10)")).scalar():
                 pass
         yield connection

@@ -13,6 +13,12 @@ CAUSE_LENGTH = 400
 
 metadata = MetaData()
 
+
+def name_cause(host: str, operation: str | None, error: str) -> str:
+    """The `cause` of a stuck transaction, in a form that every database takes."""
+    return f"{host} {operation} {error}".replace("\0", "").encode()[:CAUSE_LENGTH].decode(errors="ignore")
+
+
 _unsettled = text("owner IS NOT NULL")
 
 transactions = Table(
@@ -30,7 +36,7 @@ transactions = Table(
     Column("due_at", Double, nullable=False),
     Column("finished_at", Double),
     Column("hosts", Name(HOSTS_LENGTH), nullable=False),  # Its participants, each between spaces.
-    Column("cause", Name(CAUSE_LENGTH)),  # While stuck: "host operation error".
+    Column("cause", Name(CAUSE_LENGTH)),  # While stuck. See `name_cause`.
     Column("record", Bytes, nullable=False),
     Index("tcc_transactions_by_state", "state", "created_at", "id"),
     Index(

@@ -4,10 +4,10 @@ from enum import Enum, auto
 
 from msgspec import Struct
 from sqlalchemy import Connection, delete, insert, select
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
 from coordinator.store import alerts, locks, statements, tables
-from coordinator.store.database import Database
+from coordinator.store.database import Database, describe_error
 from coordinator.store.records import Encoded
 from coordinator.store.statements import Row
 from tcc.sql import is_retryable
@@ -30,10 +30,14 @@ class Write(Struct):
 
 class Saved(Enum):
     YES = auto()
-    STALE = auto()  # Somebody else wrote first. Nothing was changed.
+    STALE = auto()  # Somebody else wrote first, or has the row locked. Nothing was changed.
 
 
 Result = Saved | Exception  # After an exception, the write may or may not have happened.
+
+
+class Rejected(Exception):
+    """The database will not take this write, however often it is tried. The message holds none of its values."""
 
 
 class _Conflict(Exception):
@@ -49,6 +53,8 @@ def save(database: Database, writes: list[Write]) -> list[Result]:
             return [Saved.STALE]
         return _save_current(database, writes)
     except DBAPIError as error:
+        if len(writes) == 1 and isinstance(error, DataError | IntegrityError):
+            return [Rejected(describe_error(error))]
         if len(writes) == 1 or error.connection_invalidated or error.statement is None:
             return [error] * len(writes)
         return _save_halves(database, writes)  # The statement was rejected, so nothing was committed.
@@ -58,7 +64,9 @@ def _save_current(database: Database, writes: list[Write]) -> list[Result]:
     columns = tables.transactions.c
     query = select(columns.id, columns.run, columns.version).where(columns.id.in_([w.row.id for w in writes]))
     with database.reading() as connection:
-        stored = {id: (run, version) for id, run, version in connection.execute(query)}
+        stored = {
+            id: (run, version) for id, run, version in connection.execute(query.with_for_update(skip_locked=True))
+        }
     current = [w for w in writes if stored.get(w.row.id, (w.row.run, 0)) == (w.row.run, w.row.version - 1)]
     if len(current) == len(writes):
         return _save_halves(database, writes)

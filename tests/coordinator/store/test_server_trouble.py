@@ -1,0 +1,93 @@
+"""Database servers that stay reachable and yet do not take a write."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import create_engine, text
+
+from coordinator.store import database as database_module
+from coordinator.store import reads
+from coordinator.store.database import Database
+from coordinator.store.quick import quick_writer
+from coordinator.store.schema import migrate
+from coordinator.store.writes import Saved, save
+from tests.coordinator.store.test_store import DONE, Driven
+
+on_postgres = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+on_servers = pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)
+
+
+@on_servers
+def test_row_that_an_outsider_has_locked_holds_up_no_other(database, monkeypatch):
+    monkeypatch.setattr(database_module, "LOCK_WAIT_SECONDS", 1)
+    database.close()
+    driven = [Driven(f"t{n:02}") for n in range(64)]
+    save(database, [one.write() for one in driven])
+    outside = create_engine(database.url)
+
+    with ThreadPoolExecutor(1) as pool, outside.begin() as outsider:
+        outsider.execute(text("SELECT id FROM tcc_transactions WHERE id = 't00' FOR UPDATE"))
+        results = pool.submit(save, database, [one.write(DONE) for one in driven]).result(20)
+    outside.dispose()
+
+    assert results == [Saved.STALE] + [Saved.YES] * 63
+
+
+@on_postgres
+def test_postgres_that_does_not_answer_is_given_up(database, monkeypatch):
+    with database.writing() as connection:
+        connection.exec_driver_sql("""
+            CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(15); RETURN NEW; END';
+            CREATE TRIGGER stall BEFORE INSERT ON tcc_transactions
+            FOR EACH ROW WHEN (NEW.id = 'slow') EXECUTE FUNCTION stall()""")
+    monkeypatch.setattr(database_module, "SILENCE_TIMEOUT_SECONDS", 1)
+    database.close()
+
+    async def run(quick):
+        assert await quick.save([Driven("slow").write()]) is None
+        assert await quick.save([Driven("one").write()]) == [Saved.YES]
+        await quick.close()
+
+    [result] = save(database, [Driven("slow").write()])
+    assert "no answer within 1 s" in str(result)
+    assert save(database, [Driven("other").write()]) == [Saved.YES]
+    asyncio.run(run(quick_writer(database)))
+
+
+@on_postgres
+def test_migration_may_take_longer_than_a_query(database_url, monkeypatch):
+    monkeypatch.setattr(database_module, "SILENCE_TIMEOUT_SECONDS", 1)
+    slept = []
+    monkeypatch.setattr(
+        "coordinator.store.schema._upgrade", lambda to: slept.append(to.scalar(text("SELECT 1 FROM pg_sleep(1.5)")))
+    )
+
+    migrate(database := Database(database_url))
+    database.close()
+
+    assert slept == [1]
+
+
+@on_servers
+def test_connection_to_a_demoted_primary_is_replaced(database):
+    database.close()
+    with database.writing() as connection:
+        scope = "SESSION CHARACTERISTICS AS" if database.dialect == "postgresql" else "SESSION"
+        connection.exec_driver_sql(f"SET {scope} TRANSACTION READ ONLY")
+    write = Driven("t").write()
+
+    assert isinstance(save(database, [write])[0], Exception)
+    assert save(database, [write]) == [Saved.YES]
+    assert reads.versions(database, ["t"]) == {"t": 1}
+
+
+@on_postgres
+@pytest.mark.parametrize(("default", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+def test_postgres_commits_reach_the_disk_whatever_the_servers_default(database, default, used):
+    with database.writing() as connection:
+        connection.exec_driver_sql(f"ALTER DATABASE {database.url.database} SET synchronous_commit = {default}")
+    database.close()
+
+    with database.reading() as connection:
+        assert connection.scalar(text("SHOW synchronous_commit")) == used
