@@ -12,7 +12,7 @@ from coordinator.engine.hosts import PROBE_SECONDS, Host
 from coordinator.engine.observers import Observer, log
 from coordinator.engine.transports import CallFailed, Request, Transport
 from coordinator.modes import functions
-from coordinator.modes.addresses import MissingValue, host_of, is_http
+from coordinator.modes.addresses import MissingValue, host_of, is_http, is_local
 from coordinator.modes.calls import Call
 from coordinator.modes.events import Deferred, Queued, Replied, Reply
 from coordinator.modes.rules import Rules
@@ -105,7 +105,7 @@ class Dispatcher:
         self._start_next(host, depth)
 
     def forget_idle_hosts(self) -> None:
-        self.hosts = {n: host for n, host in self.hosts.items() if n.startswith("local:") or not host.is_forgettable}
+        self.hosts = {name: host for name, host in self.hosts.items() if is_local(name) or not host.is_forgettable}
 
     async def close(self) -> None:
         for task in self._tasks.values():

@@ -57,7 +57,7 @@ class Engine:
         self.offload = offload
         self.loop = asyncio.get_running_loop()
         self.actors: dict[str, Actor] = {}
-        self.load_factor = 0  # The actors' weights together.
+        self.load_factor = 0  # The places that the actors take, out of `max_active`.
         self.stopping = False
         self.recovery = Recovery(self)
         transports = {"locks": LockTransport(database, offload), **transports}

@@ -10,7 +10,6 @@ Job = TypeVar("Job")
 DOWN_AFTER_FAILURES = 20
 DOWN_AFTER_SECONDS = 1.0
 PROBE_SECONDS = 1.0
-_GATEWAY_ERRORS = (502, 503, 504)
 
 
 class Host(Generic[Job]):
@@ -35,7 +34,7 @@ class Host(Generic[Job]):
 
     def record(self, reply: Reply, now: float) -> None:
         """A host is down after a run of calls that nothing answered, and up again at the first answer."""
-        if reply.status is not None and reply.status not in _GATEWAY_ERRORS:
+        if not reply.is_network_failure:
             self._failures, self.down = 0, False
             return
         if not self._failures:

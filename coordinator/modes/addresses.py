@@ -50,6 +50,11 @@ def is_http(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 
 
+def is_local(url: str | None) -> bool:
+    """Whether the address is that of Python code in the coordinator's own process."""
+    return url is not None and url.startswith("local:")
+
+
 @lru_cache(maxsize=4096)
 def host_of(url: str) -> str:
     """The participant behind an address: `stock:8000`, `queue:stock`, `local:signup`."""

@@ -23,6 +23,11 @@ class Reply(Struct):
     hopeless: bool = False  # Waiting will not help: a person has to look.
     duration: float = 0.0
 
+    @property
+    def is_network_failure(self) -> bool:
+        """Nothing answered, or only a gateway did."""
+        return self.status in (None, 502, 503, 504)
+
 
 class Replied(Struct):
     branch: str

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec import Raw, Struct, structs
 
+from coordinator.modes.addresses import is_local
 from coordinator.modes.events import Reply
 from coordinator.modes.record import ABSENT, Branch, Plan
 from tcc.protocol import Outcome
@@ -37,7 +38,7 @@ _decode_input = msgspec.json.Decoder(dict[str, Raw]).decode
 
 def is_function(plan: Plan) -> bool:
     """Whether the address is `local:SAGA/STEP`."""
-    return plan.url is not None and plan.url.startswith("local:") and "/" in plan.url
+    return is_local(plan.url) and "/" in (plan.url or "")
 
 
 def read_report(reply: Reply) -> tuple[Reply, Changes]:

@@ -150,7 +150,7 @@ class Rules(ABC):
     def is_repeatable(self, name: str) -> bool:
         """Whether the branch's calls can be sent again at no risk, should their replies be lost."""
         branch = self.transaction.branches.get(name)
-        return branch is None or not (branch.plan.operations or (branch.plan.url or "").startswith("local:"))
+        return branch is None or not (branch.plan.operations or addresses.is_local(branch.plan.url))
 
     @property
     def settled(self) -> bool:
@@ -308,7 +308,7 @@ class Rules(ABC):
             not addresses.has_call(plan, self.backward)
             or addresses.is_foreign(plan, self.forward)
             or addresses.needs_result(plan.operations.get(self.backward))
-            or addresses.url_of(plan, self.forward).startswith("local:")
+            or addresses.is_local(addresses.url_of(plan, self.forward))
         )
 
     def is_overtaken(self, branch: Branch) -> bool:

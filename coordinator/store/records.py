@@ -52,6 +52,16 @@ class Layout:
         self._progress: set[str] = set()
         self._spilled = 0  # Progress entries in the parts, the overridden ones included.
 
+    @classmethod
+    def found(cls, row: _Row, piece: _Piece, size: int) -> "Layout":
+        """That of a stored row, given the piece that is in it."""
+        layout = cls()
+        layout.parts, layout.size, layout._spilled = row.parts, size, row.spilled
+        layout._has_input = bool(piece.input)
+        layout._plans = dict.fromkeys(plan.name for plan in piece.plans)
+        layout._progress = set(piece.progress)
+        return layout
+
     def encode(self, transaction: Transaction, plans: Iterable[str], progress: Iterable[str]) -> Encoded:
         """Takes the names of the branches whose plan or progress has changed."""
         self._plans.update(dict.fromkeys(plans))
@@ -103,9 +113,4 @@ class Opened:
             progress.update(piece.progress)
         self.head.branches = {name: Branch(plan, progress.get(name) or Progress()) for name, plan in plans.items()}
 
-        layout, latest = Layout(), pieces[-1]
-        layout.parts, layout.size, layout._spilled = self._row.parts, len(text), self._row.spilled
-        layout._has_input = bool(latest.input)
-        layout._plans = dict.fromkeys(plan.name for plan in latest.plans)
-        layout._progress = set(latest.progress)
-        return self.head, layout
+        return self.head, Layout.found(self._row, pieces[-1], len(text))

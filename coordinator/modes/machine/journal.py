@@ -9,7 +9,6 @@ from coordinator.modes.record import RESULT_DROPPED, Branch, Transaction
 from tcc import exact_json
 from tcc.protocol import Outcome
 
-_GATEWAY_STATUSES = (502, 503, 504)
 _CUT_SHORT = Error("aborted", "the transaction was aborted before this call was answered")
 
 
@@ -58,7 +57,7 @@ def entries(transaction: Transaction) -> list[tuple[int, Branch | str]]:
 def error_in(reply: Reply) -> Error:
     if reply.outcome is Outcome.REFUSED:
         return Error(reply.code or "refused", reply.message or "refused")
-    network = reply.code is None and (reply.status is None or reply.status in _GATEWAY_STATUSES)
+    network = reply.code is None and reply.is_network_failure
     return Error(reply.code or "unanswered", reply.message or f"HTTP {reply.status}", network)
 
 

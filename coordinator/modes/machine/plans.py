@@ -6,6 +6,7 @@ from urllib.parse import quote
 from msgspec import Raw, structs
 
 from coordinator.modes import addresses
+from coordinator.modes.addresses import is_local
 from coordinator.modes.events import Repair
 from coordinator.modes.machine.compensation import undoing_state
 from coordinator.modes.machine.definition import State
@@ -45,7 +46,7 @@ def _address(service: str, method: str, arguments: int) -> str:
     if addresses.is_http(base):
         return f"{base}/{quote(method, safe='/:$')}"
     # A Python function has to know whether an array is its one argument or all of them.
-    return f"{base}/{method}?arguments={arguments}" if base.startswith("local:") else f"{base}/{method}"
+    return f"{base}/{method}?arguments={arguments}" if is_local(base) else f"{base}/{method}"
 
 
 def with_compensation_body(plan: Plan, body: bytes) -> Plan:

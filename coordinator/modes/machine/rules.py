@@ -2,7 +2,7 @@
 
 from msgspec import Raw, structs
 
-from coordinator.modes import retry
+from coordinator.modes import addresses, retry
 from coordinator.modes.events import Repair, Replied, Reply
 from coordinator.modes.machine import journal, plans, verdicts, view
 from coordinator.modes.machine.compensation import compensation_body, judged, undoing_state
@@ -110,7 +110,7 @@ class MachineRules(Rules):
         journal.note_failure(branch, reply)
         if (found := self._retry_rule(branch, reply)) is None:
             # A Python method that has raised may have done half its work, and has no barrier to make a repeat safe.
-            has_raised = reply.status == 500 and (branch.plan.url or "").startswith("local:")
+            has_raised = reply.status == 500 and addresses.is_local(branch.plan.url)
             return has_raised or super().gives_up(branch, reply)
         return notes_of(branch).get("retries", {}).get(found[0], 0) >= found[1].max_attempts
 
