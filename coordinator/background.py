@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 # A server that preloads the app forks within this time. Its master then stays idle, and each worker starts its own.
 START_DELAY_SECONDS = 1.0
+LAST_TASKS_SECONDS = 3.0
 
 log = logging.getLogger("tcc.runtime")
 
@@ -40,7 +42,20 @@ def call_on_loop(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T
     async def run() -> T:
         return await work(runtime)
 
-    return asyncio.run_coroutine_threadsafe(run(), runtime.engine.loop).result()
+    try:
+        return asyncio.run_coroutine_threadsafe(run(), runtime.engine.loop).result()
+    except CancelledError:
+        raise asks.unavailable("the coordinator has stopped") from None
+
+
+async def _stop(runtime: Runtime) -> None:
+    """Other threads wait for the tasks that are left, and would never hear of a loop that stopped."""
+    await runtime.stop()
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        _, late = await asyncio.wait(others, timeout=LAST_TASKS_SECONDS)
+        for task in late:
+            task.cancel()
+        await asyncio.gather(*late, return_exceptions=True)
 
 
 class BackgroundRuntime:
@@ -75,7 +90,7 @@ class BackgroundRuntime:
         if runtime is None:
             self._database.close()
         else:
-            call_on_loop(runtime, Runtime.stop)
+            call_on_loop(runtime, _stop)
             runtime.engine.loop.call_soon_threadsafe(runtime.engine.loop.stop)
 
     def _arm(self) -> None:

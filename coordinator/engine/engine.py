@@ -57,7 +57,7 @@ class Engine:
         self.offload = offload
         self.loop = asyncio.get_running_loop()
         self.actors: dict[str, Actor] = {}
-        self.load_factor = 0  # The places that the actors take, out of `max_active`.
+        self.places_taken = 0  # By the actors, out of `max_active`.
         self.stopping = False
         self.recovery = Recovery(self)
         transports = {"locks": LockTransport(database, offload), **transports}
@@ -84,7 +84,7 @@ class Engine:
         """Creates or changes a transaction, waits a while for a condition, and answers from what is durable."""
         if self.stopping:
             raise asks.unavailable("the coordinator is shutting down")
-        if create is not None and self.load_factor >= self.settings.max_active and id not in self.actors:
+        if create is not None and self.places_taken >= self.settings.max_active and id not in self.actors:
             raise RequestError(503, "overloaded", "the coordinator is full and has stored nothing; try again shortly")
         actor = self.actor(id)
         expires_at = self.clock.now() + wait + STORE_PATIENCE_SECONDS
@@ -101,7 +101,7 @@ class Engine:
         actor = self.actors.get(id)
         if actor is None:
             actor = self.actors[id] = Actor(id, self)
-            self.load_factor += actor.weight
+            self.places_taken += actor.weight
         return actor
 
     @property
@@ -180,13 +180,13 @@ class Engine:
 
     def weigh(self, actor: Actor, size: int) -> None:
         weight = 1 + size // BYTES_PER_PLACE
-        self.load_factor += weight - actor.weight
+        self.places_taken += weight - actor.weight
         actor.weight = weight
 
     def dismiss(self, actor: Actor) -> None:
         if self.actors.get(actor.id) is actor:
             del self.actors[actor.id]
-            self.load_factor -= actor.weight
+            self.places_taken -= actor.weight
 
     def set_aside(self, id: str, error: Exception) -> None:
         """One transaction that cannot be processed is shown as stuck, and the others go on."""

@@ -150,8 +150,8 @@ class Recovery:
     def _free_places(self) -> int:
         engine = self._engine
         places = max(engine.settings.max_active * 3 // 4, 1)
-        if engine.load_factor < places:
-            return places - engine.load_factor
+        if engine.places_taken < places:
+            return places - engine.places_taken
         # Callers who only wait must not keep out the very work that they wait for.
         working = [actor for actor in engine.actors.values() if not (actor.waiting and actor.is_quiet)]
         # Nor must new transactions, however many come: a quarter of the places is always to be had.

@@ -1,10 +1,12 @@
 """Posts stored alerts to the alert URL, at least once. Many about one participant become one."""
 
 import logging
+import ssl
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import requests
+from requests.adapters import HTTPAdapter
 
 from coordinator.engine.clock import Clock
 from coordinator.settings import Settings
@@ -31,6 +33,11 @@ class Alerter:
         self._database = database
         self._clock = clock
         self._pause = self._sent_at = 0.0
+        self._session = requests.Session()
+        if settings.ca_file:  # requests adds the public roots to these, where `verify=` would replace them.
+            adapter = HTTPAdapter()
+            adapter.init_poolmanager(1, 1, ssl_context=ssl.create_default_context(cafile=settings.ca_file))
+            self._session.mount("https://", adapter)
 
     def deliver(self) -> None:
         """Blocks."""
@@ -56,9 +63,8 @@ class Alerter:
 
     def _post(self, body: dict[str, Any]) -> bool:
         try:
-            verify = self._settings.ca_file or True
-            with requests.post(
-                self._url, json=body, timeout=POST_TIMEOUT_SECONDS, allow_redirects=False, stream=True, verify=verify
+            with self._session.post(
+                self._url, json=body, timeout=POST_TIMEOUT_SECONDS, allow_redirects=False, stream=True
             ) as response:
                 problem = None if 200 <= response.status_code < 300 else f"HTTP {response.status_code}"
         except requests.RequestException as error:

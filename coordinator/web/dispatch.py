@@ -43,7 +43,7 @@ def admit(settings: Settings, route: Route, headers: Headers) -> None:
     if not route.public:
         auth.authorize(settings, route.method, headers)
     length = headers.get("content-length") or ""
-    if length.isdecimal() and int(length[:20]) > MAX_REQUEST_BYTES:
+    if length.isdecimal() and int(length.lstrip("0")[:20] or 0) > MAX_REQUEST_BYTES:
         raise too_large()
 
 

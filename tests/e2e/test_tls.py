@@ -52,3 +52,21 @@ def test_participant_with_an_unknown_certificate_is_not_called(shared_coordinato
 
     assert "certificate" in post(shared_coordinator, "", request).json()["reason"]["message"]
     assert strict_participant.calls() == []
+
+
+@pytest.mark.parametrize("trusted_by", ["ca_file", "public roots"])
+def test_alerts_trust_the_private_authority_and_the_public_ones(
+    start, start_coordinator, certificates, recorder, tmp_path, trusted_by
+):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificates / "server.pem")
+    alerts = start(Recorder(tls=context))
+    certify(tmp_path, "other")
+    authorities = [certificates / "ca.pem", tmp_path / "other.pem"]
+    private, public = authorities if trusted_by == "ca_file" else reversed(authorities)
+    coordinator = start_coordinator(alert_url=f"{alerts.url}/", ca_file=private, env={"REQUESTS_CA_BUNDLE": public})
+    recorder.script("/a/confirm", 404)
+
+    post(coordinator, "", tcc(recorder, "a"))
+
+    assert alerts.wait_for("/", timeout=30)[0].json["event"] == "stuck"

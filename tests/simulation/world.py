@@ -262,7 +262,7 @@ class World(Cluster):
             self.check(not rows, table, "are left in the store:", rows)
         for node in self.nodes:
             calls = sum(host.in_flight.total() for host in node.engine.dispatcher.hosts.values())
-            self.check(not (node.engine.actors or node.engine.load_factor or calls), node.name, "has not let go")
+            self.check(not (node.engine.actors or node.engine.places_taken or calls), node.name, "has not let go")
 
 
 def _describe(passage):
