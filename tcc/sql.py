@@ -27,6 +27,8 @@ _BACKENDS = {
 _POSTGRES_RETRYABLE = ("40001", "40P01", "55P03")  # Serialization failure, deadlock, lock timeout.
 _MYSQL_RETRYABLE = (1020, 1205, 1213)  # Row changed since the snapshot, lock timeout, deadlock.
 _MYSQL_DUPLICATE_KEY = 1062
+_MYSQL_MISSING_TABLE = 1146
+_POSTGRES_MISSING_TABLE = "42P01"
 _SQLITE_RETRYABLE = (5, 6)  # Busy, locked.
 
 
@@ -93,11 +95,21 @@ def is_retryable(error: BaseException) -> bool:
     """Whether the transaction lost to another one (deadlock, serialization, busy) and may be run again as a whole."""
     if not isinstance(error, DBAPIError):
         return False
-    cause = error.orig
-    if sqlite_code := getattr(cause, "sqlite_errorcode", None):
+    if sqlite_code := getattr(error.orig, "sqlite_errorcode", None):
         return sqlite_code & 0xFF in _SQLITE_RETRYABLE
-    sqlstate = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-    return sqlstate in _POSTGRES_RETRYABLE or _mysql_number(error) in _MYSQL_RETRYABLE
+    return _sqlstate(error) in _POSTGRES_RETRYABLE or _mysql_number(error) in _MYSQL_RETRYABLE
+
+
+def is_missing_table(error: BaseException, *tables: Table) -> bool:
+    """Whether the statement failed because one of these tables does not exist."""
+    if not isinstance(error, DBAPIError):
+        return False
+    message = str(error.orig)
+    return any(table.name in message for table in tables) and (
+        message.startswith("no such table")  # SQLite has no code for it.
+        or _sqlstate(error) == _POSTGRES_MISSING_TABLE
+        or _mysql_number(error) == _MYSQL_MISSING_TABLE
+    )
 
 
 def begin_immediately(engine: Engine) -> None:
@@ -149,6 +161,10 @@ def _conflict_free_insert(dialect: str, table: Table) -> Insert:
     statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     statement = statement.on_conflict_do_nothing(index_elements=list(table.primary_key))
     return statement.inline().execution_options(preserve_rowcount=True)
+
+
+def _sqlstate(error: DBAPIError) -> object:
+    return getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
 
 
 def _mysql_number(error: DBAPIError) -> object:

@@ -10,6 +10,7 @@ import msgspec
 
 from coordinator.local import values
 from coordinator.local.context import Context
+from tcc.callables import takes_arguments
 from tcc.client import Step
 from tcc.participant import Participant
 from tcc.protocol import NAME_RULE, is_name
@@ -156,9 +157,7 @@ def _callable(function: Any, step: str) -> Function:
         raise TypeError(f"step {step!r}: {function!r} is not a function")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"step {step!r}: {function!r} is a generator, so calling it would do nothing")
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
-    except TypeError:
-        raise TypeError(f"step {step!r}: {function!r} must take one argument, the context") from None
+    if not takes_arguments(function, 1):
+        raise TypeError(f"step {step!r}: {function!r} must take one argument, the context")
     checked: Function = function
     return checked

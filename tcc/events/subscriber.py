@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tcc import exact_json, protocol
 from tcc.barrier.table import Barrier
+from tcc.callables import takes_arguments
 from tcc.database import Database
 from tcc.errors import Refused
 from tcc.events.brokers import Message, Queue, open_broker
@@ -106,6 +107,8 @@ class Subscriber(Consumer):
                 raise RuntimeError(f"{self.label} is running: add handlers before starting it")
             if inspect.iscoroutinefunction(function):
                 raise TypeError(f"the handlers of {self.label} run in threads, and need `def`")
+            if not takes_arguments(function, 2):
+                raise TypeError(f"the handlers of {self.label} must take (session, event)")
             loader = schema() if isinstance(schema, type) else schema
             handler = Handler(function, operation, loader, has_result=operation == protocol.ACTION, is_async=False)
             self._routes.append((patterns, partial(call, handler)))

@@ -17,6 +17,7 @@ from sqlalchemy import Connection, MetaData
 from tcc import exact_json, protocol, sql, tracing
 from tcc.barrier.rules import PHASES, Verdict
 from tcc.barrier.table import Barrier
+from tcc.callables import takes_arguments
 from tcc.database import Database, blocking_session
 from tcc.errors import Pending, Refused, RequestError
 from tcc.participant import wire
@@ -150,6 +151,8 @@ class Participant:
         if inspect.iscoroutinefunction(function) != self.is_async:
             needed = "`async def`, as its database is async" if self.is_async else "`def`, or an AsyncEngine"
             raise TypeError(f"the {name} handler of participant {self.name} needs {needed}")
+        if not takes_arguments(function, 2):
+            raise TypeError(f"the {name} handler of participant {self.name} must take (session, branch)")
         has_result = name not in (protocol.CONFIRM, protocol.CANCEL, protocol.COMPENSATE)
         loader = schema() if isinstance(schema, type) else schema
         self._handlers[name] = Handler(function, operation, loader, has_result, self.is_async)
@@ -176,8 +179,14 @@ class Participant:
             if isinstance(error, SystemExit) and threading.current_thread() is threading.main_thread():
                 raise
             log.exception("%s: %s of %s in transaction %s failed", self.name, name, call.branch, call.transaction_id)
-            status = 503 if sql.is_retryable(error) else 500
-            return wire.error(status, type(error).__name__, "the handler failed; see the participant's log")
+            return self._failure(error)
+
+    def _failure(self, error: BaseException) -> Reply:
+        if sql.is_missing_table(error, *self._barrier.tables):
+            remedy = "call its create_tables(), or run its migration"
+            return wire.error(500, "no_tables", f"participant {self.name} lacks the barrier's tables: {remedy}")
+        status = 503 if sql.is_retryable(error) else 500
+        return wire.error(status, type(error).__name__, "the handler failed; see the participant's log")
 
     def _record_attempt(self, handler: Handler, request: Request, session: Any) -> None:
         """Committed before the try runs, so that a cancel knows there may be something outside to release."""

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 from marshmallow import Schema, fields
-from sqlalchemy import create_engine
+from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from tcc import Participant, Refused, exact_json, protocol
@@ -211,3 +211,22 @@ def test_a_refusal_may_be_a_class_with_its_own_constructor_or_code(sqlite, id):
     ledger = Ledger(sqlite)
     ledger.hooks["try"] = refuse
     assert [ledger.call("try", id, body).refusal for body in (b"1", b"0")] == ["OutOfStock", "card_declined"]
+
+
+def test_a_handler_that_could_never_be_called_is_refused_at_once(engine):
+    with pytest.raises(TypeError, match=r"confirm handler of participant stock must take \(session, branch\)"):
+        Participant("stock", engine).confirm(lambda branch: None)
+
+
+def test_forgotten_tables_are_named_but_a_handlers_own_missing_table_is_not(database_url):
+    engine = create_engine(database_url, poolclass=NullPool)
+    stock = Participant("stock", engine)
+    stock.try_(lambda session, branch: session.execute(text("SELECT 1 FROM items")))
+
+    forgotten = call(stock, "try", "t")
+    stock.create_tables()
+    failed = call(stock, "try", "t")
+
+    assert (forgotten.status, forgotten.json["code"]) == (500, "no_tables")
+    assert "create_tables()" in forgotten.json["message"]
+    assert (failed.status, failed.json["message"]) == (500, "the handler failed; see the participant's log")
