@@ -26,7 +26,7 @@ class Operations(Conversation):
 
         Raises `Aborted`, or `OutcomeUnknown` if the coordinator stays silent or `wait` seconds pass undecided.
         """
-        return self._start_and_decide(_plan(id, None, branches, options), wait)
+        return self._start_and_decide(_plan(id, "tcc", branches, options), wait)
 
     def saga(
         self, steps: Iterable[Part], *, id: str | None = None, wait: float | None = None, **options: Unpack[Options]
@@ -219,6 +219,10 @@ def _plan(id: str | None, mode: str | None, parts: Iterable[Part] | None, fields
     if listed or mode != "machine":
         plan["branches"] = [part_to_json(part) for part in listed]
     mode = mode or ("saga" if any(isinstance(part, Step) for part in listed) else "tcc")
+    if mode == "tcc" and any(isinstance(part, Step) for part in listed):
+        raise TypeError("a TCC transaction takes Branch objects; run a list of Step objects with saga()")
+    if mode == "saga" and any(isinstance(part, Branch) for part in listed):
+        raise TypeError("a saga takes Step objects; run a list of Branch objects with run()")
     return plan | {"id": choose_id(id), "mode": mode}
 
 

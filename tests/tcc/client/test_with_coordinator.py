@@ -225,3 +225,11 @@ def test_a_run_survives_the_coordinator_s_crash(start_coordinator, recorder, par
         coordinator.start()
         assert running.result().committed
     assert len(recorder.calls("/card/try")) == 1
+
+
+def test_parts_of_the_other_mode_are_refused_before_anything_is_called(client, part, recorder):
+    branch, step = Branch(*part("stock")), Step(*part("card"))
+    for start, parts in [(client.run, [step]), (client.saga, [branch]), (client.submit, [branch, step])]:
+        with pytest.raises(TypeError, match=r"takes (Branch|Step) objects"):
+            start(parts)
+    assert recorder.calls() == []
