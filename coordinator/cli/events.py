@@ -103,7 +103,7 @@ def replay(database: str, subscriber: str | None, everything: bool, id: str | No
 @_subscriber_option
 @click.argument("id")
 def discard(database: str, subscriber: str | None, id: str) -> None:
-    """Delete a failing or parked message for good, so that those behind it go on."""
+    """Delete a failing or parked message for good. Those behind it then go on."""
     with service_database(database) as engine:
         count = kept.discard(engine, id, subscriber)
     if not count:

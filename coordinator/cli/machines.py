@@ -1,5 +1,6 @@
 """`tcc machines`: validate, publish, list, run and draw state machines."""
 
+import time
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -106,8 +107,10 @@ def run(
     except ValueError as error:
         raise click.ClickException(f"input: {error}") from None
     transaction = client.submit(mode="machine", machine=name, input=input, id=id)
-    if wait and not transaction.finished:
-        transaction = client.wait(transaction.id, wait)
+    deadline = time.monotonic() + wait
+    # A stuck abort ends only when a person acts, and that person is the one waiting here.
+    while not (transaction.finished or (transaction.aborted and transaction.stuck)) and time.monotonic() < deadline:
+        transaction = client.wait(transaction.id, min(1, deadline - time.monotonic()))
     view = exact_json.dumps(transaction.raw)
     click.echo(view if as_json else msgspec.json.format(view))
     if transaction.aborted or (wait and not transaction.committed):
@@ -119,7 +122,7 @@ def run(
 @click.option("--version", type=click.IntRange(1), help="Of a published machine. [default: the latest]")
 @connected
 def graph(client: Client, source: str, version: int | None, as_json: bool) -> None:
-    """Print a definition, or a published machine, as a Mermaid flowchart."""
+    """Print a Mermaid flowchart. It shows a definition's file, or a published machine."""
     if Path(source).is_file():
         machine = _read((Path(source),), None, None)[0].machine
     elif not is_name(source) or source.endswith((".json", ".yaml", ".yml")):

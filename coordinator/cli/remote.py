@@ -9,7 +9,7 @@ import click
 
 from tcc import exact_json
 from tcc.client import Client, NoAnswer
-from tcc.errors import RequestError
+from tcc.errors import OutcomeUnknown, RequestError
 
 REFUSED, USAGE, NOT_FOUND, NO_ANSWER = 1, 2, 3, 4
 RETRY_SECONDS = 2.0
@@ -37,10 +37,13 @@ def connected(command: Command) -> Command:
             with client:
                 command(client, **options)
         except NoAnswer as silence:
-            raise Failure(f"no answer from {client.url}: {silence}", NO_ANSWER) from None
+            lead = f"no answer from {client.url}: "
+            raise Failure(lead + str(silence).removeprefix(lead), NO_ANSWER) from None
+        except OutcomeUnknown as unknown:
+            raise Failure(str(unknown), NO_ANSWER) from None
         except RequestError as error:
             message = "the token is missing or wrong; set TCC_TOKEN" if error.status == 401 else str(error)
-            raise Failure(message, {400: USAGE, 404: NOT_FOUND}.get(error.status, REFUSED)) from None
+            raise Failure(message, _exit_code(error)) from None
 
     file = click.Path(exists=True, dir_okay=False)
     for option in (
@@ -51,6 +54,12 @@ def connected(command: Command) -> Command:
     ):
         run = option(run)
     return run
+
+
+def _exit_code(error: RequestError) -> int:
+    """A 404 from a wrong URL must not pass for "no such transaction"."""
+    by_status = {400: USAGE, 404: NOT_FOUND}.get(error.status, REFUSED)
+    return {"no_route": USAGE, "unexpected_reply": NO_ANSWER}.get(error.code, by_status)
 
 
 def print_json(value: Any) -> None:

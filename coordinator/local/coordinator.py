@@ -176,7 +176,7 @@ class Coordinator(Client):
     def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
         path, _, query = path.partition("?")
         if (found := dispatch.match(method, unquote(path))) is None:
-            raise RequestError(404, "not_found", f"there is no route {method} {path}")
+            raise RequestError(404, "no_route", f"there is no route {method} {path}")
         headers = {name.lower(): value for name, value in self._headers().items()}
         request = Request(found[1], query, headers, body or b"")
         reply = self._open().call(partial(dispatch.respond, route=found[0], request=request))

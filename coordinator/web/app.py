@@ -15,7 +15,7 @@ from coordinator.runtime import Runtime
 from coordinator.settings import Settings, SettingsError, load_settings
 from coordinator.web import console, dispatch
 from coordinator.web.api import ROUTES
-from coordinator.web.routing import Reply, Request, Route, problem
+from coordinator.web.routing import Reply, Request, Route, no_route, problem
 from tcc.errors import RequestError
 from tcc.protocol import MAX_REQUEST_BYTES
 
@@ -57,7 +57,8 @@ def _serve(settings: Settings, runtime: Callable[[], Runtime], route: Route, **a
 def _http_problem(error: HTTPException) -> flask.Response:
     status = error.code or 500
     code = error.name.lower().replace(" ", "_")
-    response = _response(problem(dispatch.too_large() if status == 413 else RequestError(status, code, error.name)))
+    explained = {404: no_route(), 413: dispatch.too_large()}
+    response = _response(problem(explained.get(status) or RequestError(status, code, error.name)))
     if isinstance(error, MethodNotAllowed):
         response.allow.update(error.valid_methods or ())
     return response

@@ -30,7 +30,8 @@ def authorize(settings: Settings, method: str, headers: Headers) -> None:
     scheme, _, token = (headers.get("authorization") or "").partition(" ")
     access = access_for(settings, token.strip()) if scheme.lower() == "bearer" else None
     if access is None:
-        raise RequestError(401, "unauthorized", "send the coordinator's token as `Authorization: Bearer TOKEN`")
+        remedy = "set TCC_TOKEN, or send `Authorization: Bearer TOKEN`"
+        raise RequestError(401, "unauthorized", f"the token is missing or wrong; {remedy}")
     if access is Access.READ and method not in ("GET", "HEAD"):
         raise RequestError(403, "read_only", "this token can only look")
 

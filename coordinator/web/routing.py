@@ -55,6 +55,11 @@ def json_reply(value: Any, status: int = 200) -> Reply:
     return Reply(status, _encode(value))
 
 
+def no_route() -> RequestError:
+    """The path is not repeated, because that of a DTM client holds its key."""
+    return RequestError(404, "no_route", "there is no such route; a coordinator's URL looks like http://host:8470")
+
+
 def problem(error: RequestError, **more: Any) -> Reply:
     document = {"type": "about:blank", "title": HTTPStatus(error.status).phrase, "status": error.status}
     document |= {"code": error.code, "detail": error.detail} | ({"field": error.field} if error.field else {})

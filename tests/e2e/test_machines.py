@@ -165,6 +165,21 @@ def test_command_line_validates_publishes_lists_runs_and_draws(server, recorder,
     assert recorder.calls("/charge")[0].body == b'["cli-0",2.20]'
 
 
+def test_command_line_does_not_wait_for_an_abort_that_is_stuck(server, recorder):
+    def tcc(*arguments):
+        return run_tcc("machines", *arguments, env={"TCC_URL": server.url})
+
+    for method in ("reduce", "restore"):
+        recorder.script(f"/mistyped/{method}", 404)
+    services = [f"-s{name}={recorder.url}/mistyped" for name in ("stock", "wallet")]
+    tcc("publish", EXAMPLE / "order.yaml", "--name", "mistyped", *services)
+
+    run = tcc("run", "mistyped", "--input", '{"count": 2, "price": 1}', "--wait", "3600")
+
+    view = json.loads(run.stdout)
+    assert (run.returncode, view["state"], view["stuck"]) == (1, "aborting", True)
+
+
 def test_example_runs_over_python_objects_with_no_server(tmp_path):
     output = subprocess.check_output([sys.executable, EXAMPLE / "order.py"], cwd=tmp_path, text=True)
     assert output == "balance: 40.30\ndeclined: Charge: 99.50 is more than the balance\nstock taken: 3\n"

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 from sqlalchemy.exc import SQLAlchemyError
 from werkzeug.exceptions import HTTPException, NotFound
 
-from coordinator.web.routing import problem
+from coordinator.web.routing import no_route, problem
 from tcc.errors import RequestError
 
 
@@ -19,7 +19,7 @@ def show_errors(console: flask.Blueprint) -> None:
 
 
 def _missing(_rest: str) -> ResponseReturnValue:
-    raise NotFound("The console has no such page.")
+    raise no_route() if flask.request.is_json else NotFound("The console has no such page.")
 
 
 def _show(error: RequestError) -> ResponseReturnValue:

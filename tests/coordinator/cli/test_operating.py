@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from coordinator.cli import bulk, main, remote
 from tests.support.incidents import Incidents
-from tests.support.processes import ROOT, TCC, environment
+from tests.support.processes import ROOT, TCC, environment, free_port
 from tests.support.recorder import Answer
 
 
@@ -110,6 +110,7 @@ def test_exit_codes_tell_failures_apart(incidents, recorder, monkeypatch):
     monkeypatch.setattr(remote, "RETRY_SECONDS", 0)
     id = incidents.stuck()
     recorder.script("/v1/transactions", 503)
+    recorder.script(f"/other/v1/transactions/{id}", 404)
 
     for status, message, *arguments in [
         (remote.REFUSED, "decided as a commit", "abort", id),
@@ -123,8 +124,19 @@ def test_exit_codes_tell_failures_apart(incidents, recorder, monkeypatch):
         (remote.NOT_FOUND, "no transaction", "show", "no-such"),
         (remote.NOT_FOUND, "applies to none", "retry", id, "--replace-url", f"{recorder.url}/x", incidents.right),
         (remote.NO_ANSWER, "no answer", "list", "--url", recorder.url),
+        (remote.NO_ANSWER, "is unknown", "machines", "run", "order", "--url", recorder.url),
+        (remote.NO_ANSWER, "not a coordinator", "show", id, "--url", f"{recorder.url}/other"),
+        (remote.USAGE, "no such route", "show", id, "--url", f"{incidents.coordinator.url}/v1"),
+        (remote.USAGE, "no such route", "show", id, "--url", f"{incidents.coordinator.url}/console/"),
     ]:
         assert message in tcc(incidents, *arguments, status=status).output
+
+
+def test_a_coordinator_that_is_not_running_is_named_once(incidents, monkeypatch):
+    monkeypatch.setattr(remote, "RETRY_SECONDS", 0)
+    url = f"http://127.0.0.1:{free_port()}"
+    output = tcc(incidents, "list", "--url", url, status=remote.NO_ANSWER).output
+    assert output == f"Error: no answer from {url}: Connection refused\n"
 
 
 @pytest.mark.parametrize("page", ["cli.md", "runbook.md"])

@@ -120,7 +120,8 @@ def test_other_faults_of_a_request_are_problems_too(coordinator):
     assert problem_of(post(coordinator, headers={"Content-Encoding": "br"})) == (415, "unsupported_encoding", None)
     assert problem_of(post(coordinator, headers={"Content-Encoding": "gzip"})) == (400, "invalid_gzip", None)
     assert problem_of(requests.delete(url)) == (405, "method_not_allowed", None)
-    for path in ("/nothing", "/nothing?wait=1", "/%00", "/a/b/c"):
+    assert problem_of(requests.get(url + "/a/b/c")) == (404, "no_route", None)
+    for path in ("/nothing", "/nothing?wait=1", "/%00"):
         assert problem_of(requests.get(url + path)) == (404, "not_found", None)
     assert problem_of(post(coordinator, "/nothing/commit")) == (404, "not_found", None)
     for name in ("state", "stuck", "cursor", "limit", "since"):
