@@ -63,9 +63,10 @@ def _run(settings: Settings, options: dict[str, Any] | None) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: runner.get_loop().call_soon_threadsafe(stop.set))
+        logs.configure(settings)
         runtime = Runtime(settings, database)
         server = EmbeddedServer(Front(runtime), **options) if options else None
-        _prepare_process(settings)
+        _prepare_process()
         await runtime.start()
         serving = asyncio.ensure_future(server.serve() if server else stop.wait())
         serving.add_done_callback(lambda _: stop.set())
@@ -97,9 +98,10 @@ class _Worker:
 
     def __rsgi_init__(self, *_: Any) -> None:
         async def start() -> None:
+            logs.configure(self._settings)
             self._runtime = Runtime(self._settings, open_store(self._settings))
             self._front = Front(self._runtime)
-            _prepare_process(self._settings)
+            _prepare_process()
             await self._runtime.start()
 
         threading.Thread(target=_die_with_parent, daemon=True).start()
@@ -119,8 +121,7 @@ def _die_with_parent() -> None:
         os._exit(1)
 
 
-def _prepare_process(settings: Settings) -> None:
-    logs.configure(settings)
+def _prepare_process() -> None:
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     if os.name != "nt":
