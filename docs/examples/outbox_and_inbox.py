@@ -1,5 +1,6 @@
-"""An event that commits with a row, and a handler that takes effect once. Run it in an empty directory."""
+"""An event that commits with a row, and a handler that takes effect once."""
 
+import tempfile
 import time
 
 from sqlalchemy import create_engine, text
@@ -7,7 +8,8 @@ from sqlalchemy import create_engine, text
 from tcc import events
 from tcc.events import Relay, Subscriber, outbox
 
-engine = create_engine("sqlite:///shop.db")
+directory = tempfile.TemporaryDirectory()
+engine = create_engine(f"sqlite:///{directory.name}/shop.db")
 events.create_tables(engine)
 with engine.begin() as session:
     session.execute(text("CREATE TABLE orders (id TEXT)"))

@@ -243,9 +243,10 @@ def test_a_bad_setting_stops_the_coordinator_with_one_line(tmp_path, arguments, 
     assert result.returncode == 1 and complaint in result.stderr and "Traceback" not in result.stderr
 
 
-def test_the_first_example_runs_on_a_fresh_machine(tmp_path):
-    with Process([sys.executable, SHOP.parent / "outbox_and_inbox.py"], cwd=tmp_path) as example:
-        assert (example.wait(), example.output) == (0, "invoiced order-7\n")
+def test_the_first_example_runs_on_a_fresh_machine_and_runs_again(tmp_path):
+    for _ in range(2):
+        with Process([sys.executable, SHOP.parent / "outbox_and_inbox.py"], cwd=tmp_path) as example:
+            assert (example.wait(), example.output) == (0, "invoiced order-7\n")
 
 
 def test_the_manual_quotes_the_examples():
