@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Connection, Dialect, Engine, Insert, LargeBinary, String, Table, event, make_url
+from sqlalchemy import URL, Connection, Dialect, Insert, LargeBinary, String, Table, make_url
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.types import VARBINARY, TypeDecorator, TypeEngine
@@ -112,19 +112,11 @@ def is_missing_table(error: BaseException, *tables: Table) -> bool:
     )
 
 
-def begin_immediately(engine: Engine) -> None:
-    """Have every transaction of a SQLite engine take the write lock at its start. Other engines are left alone.
-
-    A connection with the execution option `read_only=True` begins without the lock.
-    """
-    if engine.dialect.name == "sqlite" and not event.contains(engine, "begin", _on_begin):
-        event.listen(engine, "begin", _on_begin)
-
-
 def take_write_lock(connection: Connection) -> None:
-    """`begin_immediately` for the current transaction alone, on an engine that belongs to somebody else."""
-    if connection.dialect.name == "sqlite":
-        _begin(connection, "BEGIN IMMEDIATE")
+    """Left to itself, sqlite3 begins only before the first write, so earlier reads would be outside the transaction."""
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite" and not driver.in_transaction:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def insert_if_absent(connection: Connection, table: Table, values: Mapping[str, Any]) -> bool:
@@ -169,14 +161,3 @@ def _sqlstate(error: DBAPIError) -> object:
 
 def _mysql_number(error: DBAPIError) -> object:
     return error.orig.args[0] if error.orig and error.orig.args else None
-
-
-def _on_begin(connection: Connection) -> None:
-    _begin(connection, "BEGIN" if connection.get_execution_options().get("read_only") else "BEGIN IMMEDIATE")
-
-
-def _begin(connection: Connection, statement: str) -> None:
-    # Left to itself, sqlite3 begins only before the first write, so earlier reads would be outside the transaction.
-    driver: Any = connection.connection.driver_connection
-    if not driver.in_transaction:
-        connection.exec_driver_sql(statement)

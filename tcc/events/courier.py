@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from tcc import sql
 from tcc.events.destinations import Rejection, Send, send_submissions
-from tcc.events.tables import READY, error_bytes, outbox, reading, writing
+from tcc.events.tables import READY, error_bytes, outbox, writing
 from tcc.events.turns import Turn
 from tcc.events.workers import backoff, log
 
@@ -64,7 +64,7 @@ class Courier:
 
     def step(self) -> float:
         self._release_due_rows()
-        with reading(self._engine) as connection:
+        with self._engine.connect() as connection:
             ready = connection.execute(self._ready).all()
         if not ready:
             self.turn.rest()
@@ -73,7 +73,7 @@ class Courier:
             return _STANDBY_SECONDS
         sizes_before = itertools.accumulate((size for _, size in ready), initial=0)
         positions = [row[0] for row, before in zip(ready, sizes_before, strict=False) if before < _BATCH_BYTES]
-        with reading(self._engine) as connection:
+        with self._engine.connect() as connection:
             rows = connection.execute(_CONTENT.where(outbox.c.position.in_(positions)).order_by("position")).all()
         self._deliver(rows)
         return 0
@@ -113,7 +113,7 @@ class Courier:
         self._looked_at = time.monotonic()
         due = self._here & (outbox.c.due_at > READY) & (outbox.c.due_at <= time.time())
         oldest = sa.select(outbox.c.position).where(due).order_by(outbox.c.due_at, outbox.c.position)
-        with reading(self._engine) as connection:
+        with self._engine.connect() as connection:
             positions = connection.scalars(oldest.limit(_RETRY_ROWS)).all()
         if positions:
             with writing(self._engine) as connection:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tcc import exact_json
 from tcc.barrier.rules import PHASES
-from tcc.events.tables import COORDINATOR, READY, backlog, outbox, reading, writing
+from tcc.events.tables import COORDINATOR, READY, backlog, outbox, writing
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class KeptMessage:
 def list_kept(engine: sa.Engine, limit: int = 100) -> list[KeptMessage]:
     """The oldest messages that have failed at least once."""
     found = []
-    with reading(engine) as connection:
+    with engine.connect() as connection:
         for table, owner in _places():
             later = table.alias("later")
             behind = sa.select(sa.func.count()).where(
@@ -46,14 +46,14 @@ def list_kept(engine: sa.Engine, limit: int = 100) -> list[KeptMessage]:
 
 def undelivered(engine: sa.Engine) -> tuple[int, float]:
     """How many messages the outbox holds, and the age in seconds of the oldest. Both grow while no relay runs."""
-    with reading(engine) as connection:
+    with engine.connect() as connection:
         count, oldest = connection.execute(sa.select(sa.func.count(), sa.func.min(outbox.c.created_at))).one()
     return count, time.time() - oldest if count else 0
 
 
 def content(engine: sa.Engine, id: str) -> tuple[bytes, bytes] | None:
     """A waiting message's headers, as JSON, and its body."""
-    with reading(engine) as connection:
+    with engine.connect() as connection:
         for table, _ in _places():
             if row := connection.execute(sa.select(table).where(table.c.id == id)).first():
                 is_submission = table is outbox and row.destination == COORDINATOR

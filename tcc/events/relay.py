@@ -12,7 +12,7 @@ from tcc.client import Client, NoAnswer
 from tcc.events.brokers import open_broker
 from tcc.events.courier import Courier, submission_courier
 from tcc.events.destinations import send_events
-from tcc.events.tables import BROKER, COORDINATOR, outbox_keys, reading, writing
+from tcc.events.tables import BROKER, COORDINATOR, outbox_keys, writing
 from tcc.events.workers import Step, Worker
 
 POLL_SECONDS = 0.02
@@ -51,7 +51,7 @@ class Relay(Worker):
 
     def _forget_keys(self) -> float:
         unused = outbox_keys.c.used_at < time.time() - _KEY_RETENTION_SECONDS
-        with reading(self._engine) as connection:
+        with self._engine.connect() as connection:
             keys = connection.scalars(sa.select(outbox_keys.c.ordering_key).where(unused).limit(_PURGE_ROWS)).all()
         if keys:
             with writing(self._engine) as connection:

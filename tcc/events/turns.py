@@ -5,7 +5,7 @@ import time
 import sqlalchemy as sa
 
 from tcc import sql
-from tcc.events.tables import outbox_turns, reading, writing
+from tcc.events.tables import outbox_turns, writing
 from tcc.protocol import new_id
 
 _BEAT_SECONDS = 0.5
@@ -32,7 +32,7 @@ class Turn:
         now = time.monotonic()
         if self._beaten_at is not None and now - self._beaten_at < _BEAT_SECONDS:
             return True
-        with reading(self._engine) as connection:
+        with self._engine.connect() as connection:
             turn = connection.execute(sa.select(outbox_turns).where(self._row)).first()
         if turn is not None and turn.relay not in (self._relay, _NOBODY) and not self._is_silent(turn.beat, now):
             return False

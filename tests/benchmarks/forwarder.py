@@ -48,7 +48,7 @@ class Forwarder:
 async def _serve(settings):
     # The coordinator's own private set-up, so that whatever tunes the one tunes the other.
     forwarder = Server(Forwarder(http._builder(settings).build()), **server._granian_options(settings))
-    server._prepare_process(settings)
+    server._prepare_process()
     await forwarder.serve()
 
 

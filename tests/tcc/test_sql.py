@@ -47,15 +47,14 @@ def test_many_processes_may_create_the_tables_at_once(engine):
         assert list(pool.map(create, range(6))) == [[]] * 6
 
 
-def test_sqlite_writers_lock_at_begin_and_readers_do_not(tmp_path):
+def test_sqlite_write_lock_keeps_out_writers_but_not_readers(tmp_path):
     engine = create_engine(f"sqlite:///{tmp_path}/a.db", connect_args={"timeout": 0})
-    sql.begin_immediately(engine)
-    with engine.begin():
-        with pytest.raises(DBAPIError) as raised, engine.begin():
-            pass
+    with engine.begin() as first, engine.begin() as second:
+        sql.take_write_lock(first)
+        with pytest.raises(DBAPIError) as raised:
+            sql.take_write_lock(second)
         assert sql.is_retryable(raised.value)
-        with engine.execution_options(read_only=True).begin() as reader:
-            assert reader.scalar(select(1)) == 1
+        assert second.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar() == 0
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,8 @@ def _queue_steps(bench, broker_url):
 class _AnswersAtOnce:
     is_async = False
 
+    secret = None
+
     def handle(self, *_):
         return done(b'{"held":1}', ())
 
