@@ -95,7 +95,7 @@ class Settings:
     alert_url: str | None = _setting(None, _url(), "Where alerts about stuck transactions are posted.", secret=True)
     public_url: str | None = _setting(None, _url(), "The coordinator's address, for links in alerts.")
     retention: float = _setting(7 * 86400.0, _seconds(), "Seconds that a finished transaction is kept.")
-    host_limit: int = _setting(256, _whole(1, 100_000), "Calls in flight to one host, for each process.")
+    host_limit: int = _setting(400, _whole(1, 100_000), "Calls in flight to one host, for each process.")
     max_active: int = _setting(5000, _whole(2, 1_000_000), "Transactions that one process works on at a time.")
     broker: str | None = _setting(None, _text(), "URL of the message broker, for queue: branches.", secret=True)
     saga_timeout: float | None = _setting(None, _seconds(), "Follow choreographed sagas; flag one after these seconds.")

@@ -1,6 +1,8 @@
 """The outbox and the inbox, which live in a service's own database. Times are seconds since 1970."""
 
+import contextlib
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -97,3 +99,14 @@ def storable(text: str) -> str:
 
 def error_bytes(text: str) -> bytes:
     return text[:2000].encode(errors="backslashreplace")
+
+
+@contextlib.contextmanager
+def writing(engine: sa.Engine) -> Iterator[sa.Connection]:
+    """A transaction for bookkeeping. READ COMMITTED locks no gaps, so that it stays out of the service's way."""
+    with engine.connect() as connection:
+        if connection.dialect.name != "sqlite":
+            connection.execution_options(isolation_level="READ COMMITTED")
+        with connection.begin():
+            sql.take_write_lock(connection)
+            yield connection
