@@ -34,6 +34,9 @@ IDS = ("t1", "t2", "t3", "t4")
 EPOCH = 1_000_000_000.0
 FINISH_WITHIN_SECONDS = 55  # Less than the minute after which a waiter for a lock asks again unprompted.
 STRAY_COPIES_SECONDS = 30
+# A machine in a cycle makes thousands of calls, one after another, before it meets its limit.
+RUNAWAY_WRITES, RUNAWAY_SECONDS = 300, 1800
+_MOST_WRITES = "SELECT coalesce(max(version), 0) FROM tcc_transactions WHERE mode = 'machine' AND owner IS NOT NULL"
 DEFINITIONS = 300
 
 
@@ -104,7 +107,10 @@ class World(Cluster):
         self.note("weather", "is calm")
         clearing_up = loop.start(self.people.clear_up())
         loop.run(clearing_up.done, loop.time() + FINISH_WITHIN_SECONDS)
+        if self.store.sqlite.execute(_MOST_WRITES).fetchone()[0] > RUNAWAY_WRITES:
+            loop.run(clearing_up.done, loop.time() + RUNAWAY_SECONDS)
         self.check(not self.has_work(), "unfinished, long after the last fault:", *self.history.unsettled())
+        self.keep_ticking()  # A node that woke after the last tick has yet to tidy.
         loop.run(lambda: False, loop.time() + STRAY_COPIES_SECONDS)
         self.promises.check_end()
         self._check_nothing_is_left()
