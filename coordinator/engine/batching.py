@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 
 BATCH_ITEMS = 256
 BATCH_BYTES = 4 * 1024 * 1024
+GATHERING_TURNS = 6  # Of the event loop: about as many as a reply needs to become a write.
 
 
 class Offload(Protocol):
@@ -73,16 +74,26 @@ class Batcher(Generic[Item, T]):
 
     def __init__(self, start: Callable[[list[Item]], "asyncio.Future[list[T]]"]) -> None:
         self._start = start
+        self._loop = asyncio.get_running_loop()
         self._queue: list[tuple[Item, int, Callable[[T | Exception], None]]] = []
-        self._running: asyncio.Handle | asyncio.Future[list[T]] | None = None
+        self._is_running = False
+        self._gathering_turns = 0
 
     def __len__(self) -> int:
         return len(self._queue)
 
     def add(self, item: Item, size: int, then: Callable[[T | Exception], None]) -> None:
         self._queue.append((item, size, then))
-        if self._running is None:
-            self._running = asyncio.get_running_loop().call_soon(self._run)
+        if not self._is_running:
+            self._is_running = True
+            self._loop.call_soon(self._gather, self._gathering_turns)
+
+    def _gather(self, turns: int) -> None:
+        """Lets the work that the loop already has in hand join the batch. An idle turn takes microseconds."""
+        if turns and len(self._queue) < BATCH_ITEMS:
+            self._loop.call_soon(self._gather, turns - 1)
+        else:
+            self._run()
 
     def _run(self) -> None:
         count = size = 0
@@ -90,18 +101,18 @@ class Batcher(Generic[Item, T]):
             size += self._queue[count][1]
             count += 1
         batch, self._queue = self._queue[:count], self._queue[count:]
+        self._gathering_turns = GATHERING_TURNS if count > 1 else 0
 
         def finished(future: "asyncio.Future[list[T]]") -> None:
             if future.cancelled():
                 return
             if self._queue:
-                asyncio.get_running_loop().call_soon(self._run)
+                self._loop.call_soon(self._gather, self._gathering_turns)
             else:
-                self._running = None
+                self._is_running = False
             error = future.exception()
             results: Sequence[T | Exception] = [error] * count if isinstance(error, Exception) else future.result()
             for (_, _, then), result in zip(batch, results, strict=True):
                 then(result)
 
-        self._running = future = self._start([item for item, _, _ in batch])
-        future.add_done_callback(finished)
+        self._start([item for item, _, _ in batch]).add_done_callback(finished)

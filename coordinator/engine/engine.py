@@ -34,6 +34,7 @@ BYTES_PER_PLACE = 32 * 1024  # A large transaction counts for several towards `m
 STORE_PATIENCE_SECONDS = 15.0
 SET_ASIDE_SECONDS = 60.0
 WATCH_SECONDS = 0.04
+_STATES = {state.value: state for state in State}  # Ten times faster than calling `State`.
 
 
 class Engine:
@@ -163,18 +164,20 @@ class Engine:
     # For actors.
 
     def write(self, actor: Actor, write: Write, size: int, then: Callable[[writes.Result], None]) -> None:
-        parts = write.extras.encoded.new_parts if write.extras else ()
-        if parts:
+        written = len(write.row.record)
+        if write.extras and (parts := write.extras.encoded.new_parts):
             self.weigh(actor, size)
-        self._writer.add(write, len(write.row.record) + sum(len(data) for _, data in parts), then)
+            written += sum(len(data) for _, data in parts)
+        self._writer.add(write, written, then)
 
     def load(self, id: str, then: Callable[[Load | Exception], None]) -> None:
         self._loader.add(id, 0, then)
 
     def stored(self, transaction: Transaction, previous: Row | None, write: Write) -> None:
         if previous is None or previous.state != write.row.state or previous.stuck != write.row.stuck:
+            state, was_stuck = (_STATES[previous.state], previous.stuck) if previous else (None, False)
             for observer in self._observers:
-                observer.stored(transaction, previous and State(previous.state), bool(previous and previous.stuck))
+                observer.stored(transaction, state, was_stuck)
         if write.extras and write.extras.release_locks:
             self.recovery.claim_due()
 
@@ -221,8 +224,10 @@ class Engine:
     async def _watch(self) -> None:
         """Callers who wait here for work that another coordinator does hear of it through the store."""
         try:
-            while waited_on := [actor for actor in self.actors.values() if actor.waiting or not actor.is_quiet]:
-                idle = [actor for actor in waited_on if actor.is_quiet]
+            while any(actor.waiting or not actor.is_quiet for actor in self.actors.values()):
+                idle = [
+                    actor for actor in self.actors.values() if actor.waiting and not actor.flights and actor.is_quiet
+                ]
                 await self._reload_changed(idle)
                 await asyncio.sleep(WATCH_SECONDS + len(idle) / 2000)
         finally:
