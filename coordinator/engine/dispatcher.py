@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from coordinator.engine import wire
 from coordinator.engine.clock import Clock
 from coordinator.engine.hosts import PROBE_SECONDS, Host
 from coordinator.engine.observers import Observer, log
-from coordinator.engine.transports import CallFailed, Request, Transport
+from coordinator.engine.transports import CallFailed, Request, Response, Transport
 from coordinator.modes import functions
 from coordinator.modes.addresses import MissingValue, host_of, is_http, is_local
 from coordinator.modes.calls import Call
@@ -55,7 +56,7 @@ class Dispatcher:
         self._transports = transports
         self._observers = observers
         self._host_returned = host_returned
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._sending: dict[asyncio.Future[Response | None], None] = {}  # Ordered, so that simulations repeat.
         self._loop = asyncio.get_running_loop()
 
     def serves(self, url: str) -> bool:
@@ -108,9 +109,9 @@ class Dispatcher:
         self.hosts = {name: host for name, host in self.hosts.items() if is_local(name) or not host.is_forgettable}
 
     async def close(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        for sending in self._sending:
+            sending.cancel()
+        await asyncio.gather(*self._sending, return_exceptions=True)
         for transport in dict.fromkeys(self._transports.values()):
             await transport.close()
 
@@ -149,33 +150,41 @@ class Dispatcher:
 
     def _start(self, host: Host[_Job], job: _Job) -> None:
         host.in_flight[job.depth] += 1
-        self._tasks[id(job)] = self._loop.create_task(self._call(host, job))
-
-    async def _call(self, host: Host[_Job], job: _Job) -> None:
-        request, call = job.request, job.call
-        started = self._clock.now()
+        request, started = job.request, self._clock.now()
         try:
             for observer in self._observers:
                 observer.call_starting(request)
-            response = await self._transports[request.url.partition(":")[0]].send(request)
-            now = self._clock.now()
+            sent = self._transports[request.url.partition(":")[0]].send(request)
+            sending = sent if isinstance(sent, asyncio.Future) else asyncio.ensure_future(sent)
+        except Exception as error:
+            sending = self._loop.create_future()
+            sending.set_exception(error)
+        self._sending[sending] = None
+        sending.add_done_callback(partial(self._end, host, job, started))
+
+    def _end(self, host: Host[_Job], job: _Job, started: float, sending: "asyncio.Future[Response | None]") -> None:
+        del self._sending[sending]
+        if sending.cancelled():
+            return
+        request, call, now = job.request, job.call, self._clock.now()
+        try:
+            response = sending.result()
             reply = wire.read_response(request.branch.plan, call.operation, response, now) if response else None
         except CallFailed as error:
             reply = Reply(Outcome.UNKNOWN, message=wire.excerpt(str(error)), sent=error.sent, hopeless=error.hopeless)
         except Exception as error:
             log.exception("a call failed inside the coordinator", extra={"transaction": request.transaction.id})
             reply = Reply(Outcome.UNKNOWN, message=f"internal error: {type(error).__name__}")
-        del self._tasks[id(job)]
         host.in_flight[job.depth] -= 1
         if job.is_probe:
             host.probing = False
         if reply is None:
             job.caller.call_ended(call, Queued(call.branch, call.attempt))
         else:
-            reply.duration = self._clock.now() - started
+            reply.duration = now - started
             job.caller.call_ended(call, Replied(call.branch, call.operation, call.attempt, reply))
             if is_http(request.url):
-                self._record(host, job.host, reply)
+                self._record(host, job.host, reply, now)
         if host.queued_transactions:
             self._start_next(host, job.depth)
         if reply and reply.status == functions.REPORT_STATUS and functions.is_function(request.branch.plan):
@@ -183,9 +192,9 @@ class Dispatcher:
         for observer in self._observers:
             observer.call_ended(request, reply)
 
-    def _record(self, host: Host[_Job], name: str, reply: Reply) -> None:
+    def _record(self, host: Host[_Job], name: str, reply: Reply, now: float) -> None:
         was_down = host.down
-        host.record(reply, self._clock.now())
+        host.record(reply, now)
         if host.down and not was_down:
             log.warning("%s is down (%s); it will be probed", name, host.last_error)
             for job in self._drain(host):

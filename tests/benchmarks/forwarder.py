@@ -7,7 +7,9 @@ import msgspec
 from granian.server.embed.asyncio import Server
 
 from coordinator.background import new_event_loop
-from coordinator.engine.transports import http
+from coordinator.engine.transports import Request
+from coordinator.engine.transports.http import HttpTransport
+from coordinator.modes.record import DEFAULT_CALL_TIMEOUT
 from coordinator.settings import Settings
 from coordinator.web import server
 from tcc.protocol import TRANSACTION_HEADER, call_headers, format_time
@@ -28,26 +30,25 @@ _HEADERS = call_headers("", "0" * 24, "stock", "try", format_time(0))
 
 
 class Forwarder:
-    def __init__(self, client):
-        self._client = client
+    def __init__(self, settings):
+        self._send = HttpTransport(settings).send
 
     async def __call__(self, _scope, protocol):
         submission = _decode(await protocol.read())
         headers = _HEADERS | {TRANSACTION_HEADER: submission.id}
         for operation in ("try", "confirm"):
-            await asyncio.gather(*(self._call(branch, operation, headers) for branch in submission.branches))
+            for sending in [self._call(branch, operation, headers) for branch in submission.branches]:
+                assert (await sending).status == 200
         protocol.write_bytes(200, [("content-type", "application/json")], b'{"state":"committed"}')
 
-    async def _call(self, branch, operation, headers):
-        request = self._client.post(f"{branch.url}/{operation}").headers(headers).body_bytes(bytes(branch.payload))
-        response = await request.build().send()
-        await response.bytes()
-        assert response.status == 200
+    def _call(self, branch, operation, headers):
+        url, body = f"{branch.url}/{operation}", bytes(branch.payload)
+        return self._send(Request(url, "POST", headers, body, DEFAULT_CALL_TIMEOUT, None, None, operation, 1))
 
 
 async def _serve(settings):
     # The coordinator's own private set-up, so that whatever tunes the one tunes the other.
-    forwarder = Server(Forwarder(http._builder(settings).build()), **server._granian_options(settings))
+    forwarder = Server(Forwarder(settings), **server._granian_options(settings))
     server._prepare_process()
     await forwarder.serve()
 

@@ -322,6 +322,30 @@ assert os.wait()[1] == 0 and run() == 200
     assert recorder.paths() == ["/a/try", "/a/confirm"] * 3
 
 
+def test_children_that_fork_and_exit_leave_the_calls_of_their_parent_alone(recorder, tmp_path):
+    program = f"""
+import os, coordinator, requests
+web = coordinator.create_app(no_token=True, database="sqlite:///{tmp_path}/tcc.db").test_client()
+def run(name, **options):
+    request = {{"id": name, "branches": [{{"name": name, "url": "{recorder.url}/" + name}}], **options}}
+    return web.post("/v1/transactions", json=request).status_code
+assert run("parent", wait=0) == 202
+for generation in ("child", "grandchild"):
+    if os.fork():
+        assert os.wait()[1] == 0
+        break
+    assert run(generation) == 200
+if generation == "child":
+    requests.get("{recorder.url}/release")
+    assert run("parent") == 200
+"""
+    release = recorder.hold("/parent/try")
+    recorder.script("/release", lambda _call: release.set() or 200)
+    with Process([sys.executable, "-c", program]) as process:
+        assert process.wait() == 0, process.output
+    assert [len(recorder.calls(f"/{name}/try")) for name in ("parent", "child", "grandchild")] == [1, 1, 1]
+
+
 def test_scenario_23_eight_start_at_once_and_a_newer_schema_is_refused(start, database_url):
     program = """
 import signal, sys, alembic.command

@@ -1,5 +1,6 @@
 """The ways of reaching a participant. An address's scheme picks one."""
 
+from collections.abc import Awaitable
 from typing import Protocol
 
 from msgspec import Struct
@@ -44,7 +45,7 @@ class Transport(Protocol):
     def serves(self, url: str) -> bool:
         """Whether this process can call the address, which may be cut short after its host."""
 
-    async def send(self, request: Request) -> Response | None:
+    def send(self, request: Request) -> Awaitable[Response | None]:
         """Ends within the request's timeout. None: a broker has the call, and the reply comes later, as an event."""
 
     async def close(self) -> None: ...

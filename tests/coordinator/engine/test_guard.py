@@ -62,8 +62,11 @@ def test_name_with_a_link_local_address_is_refused():
     async def resolve(name):
         return ["127.0.0.1", "169.254.1.1"]
 
+    async def look_up():
+        await HttpTransport(Settings(), resolve).addresses("innocent.example")
+
     with pytest.raises(CallFailed, match="link-local"):
-        asyncio.run(HttpTransport(Settings(), resolve).addresses("innocent.example"))
+        asyncio.run(look_up())
 
 
 def test_result_values_stay_inside_their_path_segment():

@@ -161,12 +161,10 @@ def test_scenario_21_a_reply_that_trickles_is_cut_off(connect, start):
     assert (silence.value.sent, sender.result()) == (True, None)
 
 
-AFTER_A_COORDINATOR = """
+AFTER_A_FORK = """
 import asyncio, os, sys
-from coordinator import Coordinator
-from tcc import AsyncClient, Branch
-with Coordinator() as coordinator:
-    coordinator.run([Branch("a", sys.argv[1])])
+from tcc import AsyncClient
+asyncio.run(AsyncClient(sys.argv[1]).request("GET", "/parent"))
 if os.fork():
     sys.exit(os.wait()[1] != 0)
 asyncio.run(AsyncClient(sys.argv[1]).request("GET", "/child"))
@@ -174,6 +172,6 @@ os._exit(0)
 """
 
 
-def test_the_async_client_works_in_a_fork_of_a_process_that_ran_a_coordinator(recorder):
-    subprocess.run([sys.executable, "-c", AFTER_A_COORDINATOR, recorder.url], check=True, timeout=60)
+def test_the_async_client_works_in_a_fork_of_a_process_that_used_one(recorder):
+    subprocess.run([sys.executable, "-c", AFTER_A_FORK, recorder.url], check=True, timeout=60)
     assert recorder.paths()[-1] == "/child"

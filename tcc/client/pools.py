@@ -1,4 +1,4 @@
-"""What the asyncio client and the coordinator both have to know about pyreqwest."""
+"""What the asyncio client has to know about pyreqwest."""
 
 from collections.abc import Callable
 

@@ -1,0 +1,124 @@
+"""Calls over HTTP, with libcurl. Names are resolved here, so that the address checked is the address used."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from ipaddress import ip_address
+
+from coordinator.engine import guard
+from coordinator.engine.transports import CallFailed, Request, Response
+from coordinator.engine.transports.http.exchange import Exchange, Options, timed_out
+from coordinator.engine.transports.http.transfers import Transfers
+from coordinator.modes.addresses import host_of
+from coordinator.settings import Settings
+
+DNS_SECONDS = 10.0
+IDLE_EXCHANGES = 1024
+Resolver = Callable[[str], Awaitable[list[str]]]
+
+
+async def system_resolver(name: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+class HttpTransport:
+    """Made, used and closed on one running loop."""
+
+    def __init__(self, settings: Settings, resolve: Resolver = system_resolver) -> None:
+        self._settings = settings
+        self._resolve = resolve
+        self._loop = asyncio.get_running_loop()
+        self._options = Options(settings)
+        self._idle = [Exchange(self._options)]  # A process that cannot call must fail now, before it takes up work.
+        self._transfers = Transfers()
+        self._lookups: dict[str, tuple[float, asyncio.Future[list[str]]]] = {}
+
+    def serves(self, url: str) -> bool:
+        return True
+
+    def send(self, request: Request) -> Awaitable[Response]:
+        # The allowed hosts may have changed since the transaction was stored.
+        if objection := guard.objection(request.url, self._settings.allow_hosts):
+            raise CallFailed(f"not allowed: the URL {objection[1]}", sent=False, hopeless=True)
+        name, is_address = _read_host(host_of(request.url))
+        if is_address:
+            return self._exchange(request, name, request.timeout)
+        lookup = self._look_up(name)
+        if lookup.done() and not lookup.exception() and len(known := lookup.result()) == 1:
+            return self._exchange(request, known[0], request.timeout)
+        return self._exchange_with_any(lookup, request)
+
+    async def close(self) -> None:
+        self._transfers.close()
+        self._idle.clear()
+
+    async def addresses(self, name: str) -> list[str]:
+        """The name's addresses, unless one of them is forbidden."""
+        try:
+            found = await self._resolve(name)
+        except (OSError, UnicodeError) as error:
+            self._lookups.pop(name, None)
+            raise CallFailed(f"unknown host: {error}", sent=False) from None
+        if any(guard.is_forbidden(ip_address(address)) for address in found):
+            raise CallFailed(f"not allowed: {name} has a link-local address", sent=False, hopeless=True)
+        return found
+
+    def _look_up(self, name: str) -> "asyncio.Future[list[str]]":
+        now = self._loop.time()
+        if name not in self._lookups or self._lookups[name][0] < now:
+            self._lookups = {known: lookup for known, lookup in self._lookups.items() if lookup[0] >= now}
+            self._lookups[name] = (now + DNS_SECONDS, self._loop.create_task(self.addresses(name)))
+        return self._lookups[name][1]
+
+    async def _exchange_with_any(self, lookup: "asyncio.Future[list[str]]", request: Request) -> Response:
+        deadline = self._loop.time() + request.timeout
+        if not lookup.done() and not (await asyncio.wait([lookup], timeout=request.timeout))[0]:
+            raise timed_out(request, sent=False)
+        if isinstance(failure := lookup.exception(), CallFailed):  # Shared, so each call raises a copy.
+            raise CallFailed(str(failure), failure.sent, failure.hopeless)
+        known = lookup.result()
+        *others, last = known
+        for address in others:
+            try:
+                return await self._exchange(request, address, deadline - self._loop.time())
+            except CallFailed as error:
+                if error.sent:
+                    raise
+                known.sort(key=address.__eq__)  # Later calls try it last.
+                if self._loop.time() >= deadline:
+                    raise
+        return await self._exchange(request, last, deadline - self._loop.time())
+
+    def _exchange(self, request: Request, address: str, timeout: float) -> "asyncio.Future[Response]":
+        exchange = self._idle.pop() if self._idle else Exchange(self._options)
+        future: asyncio.Future[Response] = self._loop.create_future()
+
+        def ended(code: int, message: str) -> None:
+            result = exchange.result(request, code, message)
+            if exchange.is_reusable and len(self._idle) < IDLE_EXCHANGES:
+                self._idle.append(exchange)
+            else:
+                exchange.curl.close()
+            if future.cancelled():
+                return
+            if isinstance(result, CallFailed):
+                future.set_exception(result)
+            else:
+                future.set_result(result)
+
+        exchange.prepare(request, address, timeout)
+        self._transfers.start(exchange.curl, ended)
+        return future
+
+
+@lru_cache(maxsize=1024)
+def _read_host(host: str) -> tuple[str, bool]:
+    """The host without its port, and whether that is an IP address."""
+    name = host.rpartition(":")[0].strip("[]")
+    try:
+        ip_address(name)
+    except ValueError:
+        return name, False
+    return name, True

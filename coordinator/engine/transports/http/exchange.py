@@ -1,0 +1,138 @@
+"""One HTTP request and its reply, in libcurl's terms."""
+
+import os
+import re
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import quote
+
+import pycurl
+
+from coordinator.engine.transports import CallFailed, Request, Response
+from coordinator.settings import Settings
+from tcc.protocol import CHILDREN_HEADER, MAX_REPLY_BYTES
+
+# Shorter than servers' own idle limits, so that a call rarely meets a connection that is just being closed.
+IDLE_SECONDS = 1
+REUSABLE_BYTES = 16 * 1024
+
+_RETRY_AFTER, _CHILDREN = b"retry-after", CHILDREN_HEADER.lower().encode()
+_READ_HEADERS = re.compile(rb"\n(%b|%b):([^\r\n]*)" % (_RETRY_AFTER, _CHILDREN), re.IGNORECASE)
+_AS_IT_IS_IN_URLS = "!$%&'()*+,/:;=?@[]^|"
+
+
+class Options:
+    """What every exchange is set up with. The files are read once, so that a fault in them shows at the start."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._authorities = Path(settings.ca_file).read_bytes() if settings.ca_file else None
+        self._values: dict[int, object] = {
+            pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
+            pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+            pycurl.PROXY: "",
+            pycurl.NOSIGNAL: True,
+            pycurl.USERAGENT: "tcc-toolkit",
+            pycurl.MAXAGE_CONN: IDLE_SECONDS,
+            pycurl.SSL_OPTIONS: pycurl.SSLOPT_NATIVE_CA,
+        }
+        for option, variable in ((pycurl.CAINFO, "SSL_CERT_FILE"), (pycurl.CAPATH, "SSL_CERT_DIR")):
+            if path := os.environ.get(variable):
+                self._values[option] = os.fsencode(path)
+        if settings.client_cert:
+            self._values[pycurl.SSLCERT_BLOB] = Path(settings.client_cert).read_bytes()
+
+    def new_handle(self) -> pycurl.Curl:
+        """By libcurl's defaults it follows no redirect, keeps no cookie and undoes no compression."""
+        curl = pycurl.Curl()
+        for option, value in self._values.items():
+            curl.setopt(option, value)
+        if self._authorities:
+            curl.set_ca_certs(self._authorities)  # Beside the public ones, which CAINFO would replace.
+        return curl
+
+
+class Exchange:
+    """Serves one request after another, since a new handle costs more than the rest of a call."""
+
+    def __init__(self, options: Options) -> None:
+        self.curl = curl = options.new_handle()
+        self._head: list[bytes] = []
+        self._body = bytearray()
+        self._sends = self._request_bytes = 0
+        self._method, self._address, self._timeout = "", "", 0.0
+        curl.setopt(pycurl.PREREQFUNCTION, self._allow_one_send)
+        curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
+        curl.setopt(pycurl.WRITEFUNCTION, self._keep)
+
+    @property
+    def is_reusable(self) -> bool:
+        """The handle holds on to its last request."""
+        return self._request_bytes + len(self._body) <= REUSABLE_BYTES
+
+    def prepare(self, request: Request, address: str, timeout: float) -> None:
+        """The request goes to this IP address, whatever host its URL names."""
+        curl, body = self.curl, request.body
+        self._head.clear()
+        self._body.clear()
+        self._sends, self._request_bytes = 0, len(body)
+        curl.setopt(pycurl.URL, _escape(request.full_url) if request.query else _escaped(request.url))
+        # To libcurl `Name:` means no such header, and `Name;` an empty one.
+        lines = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers.items()]
+        lines.append("Expect:")
+        curl.setopt(pycurl.HTTPHEADER, lines)
+        if request.method != self._method:
+            self._method = request.method
+            curl.setopt(pycurl.CUSTOMREQUEST, request.method)
+        if body or request.method not in ("GET", "DELETE"):
+            curl.setopt(pycurl.POSTFIELDS, body)
+        else:
+            curl.setopt(pycurl.HTTPGET, True)
+        if timeout != self._timeout:
+            self._timeout = timeout
+            curl.setopt(pycurl.TIMEOUT_MS, max(round(timeout * 1000), 1))
+        if address != self._address:
+            self._address = address
+            curl.setopt(pycurl.CONNECT_TO, [f"::[{address}]:" if ":" in address else f"::{address}:"])
+
+    def result(self, request: Request, code: int, message: str) -> Response | CallFailed:
+        if code and len(self._body) <= MAX_REPLY_BYTES:
+            return self._failure(request, code, message)
+        response = Response(self.curl.getinfo(pycurl.RESPONSE_CODE), bytes(self._body))
+        for name, value in reversed(_READ_HEADERS.findall(b"".join(self._head))):
+            if name.lower() == _CHILDREN:
+                response.children = value.strip().decode("latin-1")
+            else:
+                response.retry_after = value.strip().decode("latin-1")
+        return response
+
+    def _failure(self, request: Request, code: int, message: str) -> CallFailed:
+        if code == pycurl.E_OPERATION_TIMEDOUT:
+            return timed_out(request, sent=bool(self._sends))
+        if not self._sends:
+            number = self.curl.getinfo(pycurl.OS_ERRNO) if code == pycurl.E_COULDNT_CONNECT else 0
+            return CallFailed(f"cannot connect: {os.strerror(number) if number else message}", sent=False)
+        is_second_try = code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_COULDNT_CONNECT)
+        return CallFailed(f"broken connection: {'closed with no reply' if is_second_try else message}")
+
+    def _allow_one_send(self, *_ends: object) -> int:
+        """When a kept connection breaks, libcurl sends again unasked. The rules must hear of each unanswered send."""
+        self._sends += 1
+        return pycurl.PREREQFUNC_OK if self._sends == 1 else pycurl.PREREQFUNC_ABORT
+
+    def _keep(self, chunk: bytes) -> int | None:
+        self._body += chunk
+        if len(self._body) <= MAX_REPLY_BYTES:
+            return None
+        del self._body[MAX_REPLY_BYTES + 1 :]
+        return 0  # Ends the transfer.
+
+
+def timed_out(request: Request, sent: bool) -> CallFailed:
+    return CallFailed(f"timeout: no reply within {request.timeout:g} s", sent=sent)
+
+
+def _escape(url: str) -> str:
+    return quote(url, safe=_AS_IT_IS_IN_URLS)
+
+
+_escaped = lru_cache(maxsize=4096)(_escape)

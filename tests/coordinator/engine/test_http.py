@@ -1,0 +1,212 @@
+"""The HTTP transport against a real server on loopback."""
+
+import asyncio
+import gzip
+import itertools
+import selectors
+import ssl
+import time
+
+import pytest
+
+from coordinator.background import new_event_loop
+from coordinator.engine.transports import CallFailed, Request, http
+from coordinator.engine.transports.http import HttpTransport
+from coordinator.settings import Settings
+from tcc.protocol import MAX_REPLY_BYTES
+from tests.support.certificates import certify
+from tests.support.processes import free_port
+from tests.support.recorder import Answer, Recorder
+
+
+def call(url, method="POST", body=b"{}", headers=(), timeout=20):
+    return Request(url, method, dict(headers), body, timeout, None, None, "try", 1)
+
+
+def send(*requests, resolve=http.system_resolver, **settings):
+    """One after another through one transport. For each, the response or the failure."""
+
+    async def outcome(transport, request):
+        try:
+            return await transport.send(request)
+        except CallFailed as failure:
+            return failure
+
+    async def run():
+        transport = HttpTransport(Settings(**settings), resolve)
+        outcomes = [await outcome(transport, request) for request in requests]
+        await transport.close()
+        return outcomes
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        return runner.run(run())
+
+
+def resolving(*answers):
+    """Gives these lists of addresses in turn, and the last from then on."""
+    turns = itertools.chain(answers, itertools.repeat(answers[-1]))
+
+    async def resolve(_name):
+        return list(next(turns))
+
+    return resolve
+
+
+def test_call_on_a_kept_connection_that_breaks_is_sent_once(recorder):
+    recorder.script("/charge", Answer(drop=True), 409)
+
+    _, failure, after = send(*(call(recorder.url + path) for path in ("/first", "/charge", "/after")))
+
+    assert (str(failure), failure.sent) == ("broken connection: closed with no reply", True)
+    assert recorder.paths() == ["/first", "/charge", "/after"]
+    assert after.status == 200
+
+
+def test_call_counts_as_sent_when_its_server_dies_holding_it(recorder):
+    recorder.script("/charge", lambda _call: recorder.stop() or 200)
+
+    _, failure, later = send(*(call(recorder.url + path) for path in ("/first", "/charge", "/later")))
+
+    assert (str(failure).partition(":")[0], failure.sent) == ("broken connection", True)
+    assert (str(later), later.sent) == ("cannot connect: Connection refused", False)
+
+
+def test_failure_does_not_repeat_the_query():
+    [failure] = send(call(f"http://127.0.0.1:{free_port()}/pay?key=sesame"))
+
+    assert (str(failure), failure.sent) == ("cannot connect: Connection refused", False)
+
+
+def test_nothing_of_one_call_stays_for_the_next(recorder):
+    recorder.script("/0", Answer(202, b"first", {"Retry-After": "7", "tcc-children": "a.b,a.c", "Set-Cookie": "k=v"}))
+    sends = [("POST", b'{"a":\x00}'), ("GET", b""), ("DELETE", b"[1]"), ("PUT", b""), ("DELETE", b""), ("POST", b"2")]
+    requests = [call(f"{recorder.url}/{number}", *sent) for number, sent in enumerate(sends)]
+    requests[0].headers = {"Authorization": "Bearer sesame", "X-Empty": ""}
+
+    first, *others = send(*requests)
+
+    assert [(seen.method, seen.body) for seen in recorder.calls()] == sends
+    assert (first.status, first.body, first.retry_after, first.children) == (202, b"first", "7", "a.b,a.c")
+    assert {(other.body, other.retry_after, other.children) for other in others} == {(b"{}", None, None)}
+    assert [seen.headers["X-Empty"] for seen in recorder.calls()] == ["", *[None] * 5]
+    assert [seen.headers["Authorization"] for seen in recorder.calls()] == ["Bearer sesame", *[None] * 5]
+    assert not any("Cookie" in seen.headers for seen in recorder.calls())
+
+
+def test_url_is_escaped_once(recorder):
+    send(call(f"{recorder.url}/é/a%2Fb/[1]?q=ü&r=%20+"))
+
+    assert [(seen.path, seen.query) for seen in recorder.calls()] == [("/%C3%A9/a%2Fb/[1]", "q=%C3%BC&r=%20+")]
+
+
+def test_reply_is_taken_as_it_comes(recorder, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    packed = gzip.compress(b" " * 1_000_000)
+    recorder.script("/moved", Answer(307, headers={"Location": "/elsewhere"}))
+    recorder.script("/packed", Answer(200, packed, {"Content-Encoding": "gzip"}))
+
+    moved, compressed = send(call(f"{recorder.url}/moved"), call(f"{recorder.url}/packed"))
+
+    assert (moved.status, compressed.body, recorder.paths()) == (307, packed, ["/moved", "/packed"])
+
+
+def test_large_request_and_replies_around_the_limit(recorder):
+    large = b"1" * 1024 * 1024
+    recorder.script("/full", Answer(200, b"2" * MAX_REPLY_BYTES))
+    recorder.script("/over", Answer(409, itertools.repeat(b"3" * 65536, 1000)))
+
+    full, over, after = send(*(call(recorder.url + path, body=large) for path in ("/full", "/over", "/after")))
+
+    assert (full.status, full.body) == (200, b"2" * MAX_REPLY_BYTES)
+    assert (over.status, over.body) == (409, b"3" * (MAX_REPLY_BYTES + 1))
+    assert (after.body, [seen.body == large for seen in recorder.calls()]) == (b"{}", [True] * 3)
+
+
+def test_reply_that_is_cut_short_is_no_answer(recorder):
+    recorder.script("/cut", Answer(200, b'{"held":', {"Content-Length": 100, "Connection": "close"}))
+
+    [failure] = send(call(f"{recorder.url}/cut"))
+
+    assert (str(failure).partition(":")[0], failure.sent) == ("broken connection", True)
+
+
+@pytest.mark.parametrize("selector", [selectors.DefaultSelector, selectors.SelectSelector])
+def test_timeout_bounds_the_whole_call(recorder, monkeypatch, selector):
+    monkeypatch.setattr(selectors, "DefaultSelector", selector)
+    recorder.script("/drip", Answer(200, (time.sleep(0.05) or b" " for _ in range(600))))
+    recorder.hold("/silent")
+    recorder.script("/slow", Answer(delay=0.7))
+
+    *failures, slow = send(
+        *(call(recorder.url + path, timeout=0.5) for path in ("/drip", "/silent")), call(f"{recorder.url}/slow")
+    )
+
+    assert [(str(failure), failure.sent) for failure in failures] == [("timeout: no reply within 0.5 s", True)] * 2
+    assert slow.status == 200
+
+
+def test_name_is_tried_at_each_of_its_addresses(recorder):
+    [response] = send(call(f"http://stock.test:{recorder.port}/"), resolve=resolving(["::1", "127.0.0.1"]))
+
+    assert (response.status, recorder.calls()[0].headers["Host"]) == (200, f"stock.test:{recorder.port}")
+
+
+def test_calls_follow_a_name_that_has_moved(recorder, monkeypatch):
+    monkeypatch.setattr(http, "DNS_SECONDS", -1)
+    by_name = call(f"http://stock.test:{recorder.port}/")
+
+    before, moved, direct = send(by_name, by_name, call(recorder.url), resolve=resolving(["127.0.0.1"], ["::1"]))
+
+    assert (before.status, moved.sent, direct.status, len(recorder.calls())) == (200, False, 200, 2)
+
+
+def test_name_that_is_not_found_is_asked_for_again(recorder):
+    faults = [OSError("not found")]
+
+    async def resolve(_name):
+        if faults:
+            raise faults.pop()
+        return ["127.0.0.1"]
+
+    failure, *responses = send(*[call(f"http://stock.test:{recorder.port}/")] * 3, resolve=resolve)
+
+    assert (str(failure), failure.sent) == ("unknown host: not found", False)
+    assert [response.status for response in responses] == [200, 200]
+
+
+def test_name_with_a_forbidden_address_is_never_called(recorder, monkeypatch):
+    monkeypatch.setattr(http.guard, "is_forbidden", lambda address: address.version == 4)
+
+    failures = send(*[call(f"http://stock.test:{recorder.port}/")] * 2, resolve=resolving(["127.0.0.1"]))
+
+    assert [(failure.sent, failure.hopeless) for failure in failures] == [(False, True)] * 2
+    assert recorder.calls() == []
+
+
+def test_slow_name_server_counts_towards_the_timeout():
+    [failure] = send(call("http://stock.test/", timeout=0.1), resolve=lambda _name: asyncio.Event().wait())
+
+    assert (str(failure), failure.sent) == ("timeout: no reply within 0.1 s", False)
+
+
+@pytest.mark.parametrize("trusted_by", ["ca_file", "public roots"])
+def test_tls_trusts_the_private_authority_and_the_public_ones_but_no_other_name(
+    start, tmp_path, monkeypatch, trusted_by
+):
+    certify(tmp_path, "server", certify(tmp_path, "ours"))
+    certify(tmp_path, "other")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    server = start(Recorder(tls=context))
+    private, public = ("ours", "other") if trusted_by == "ca_file" else ("other", "ours")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / f"{public}.pem"))
+
+    right, wrong = send(
+        *(call(f"https://{name}:{server.port}/") for name in ("localhost", "stock.test")),
+        resolve=resolving(["127.0.0.1"]),
+        ca_file=str(tmp_path / f"{private}.pem"),
+    )
+
+    assert (right.status, wrong.sent, len(server.calls())) == (200, False, 1)
+    assert "stock.test" in str(wrong)
