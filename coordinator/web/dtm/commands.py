@@ -29,7 +29,7 @@ async def register_branch(engine: Engine, request: Request) -> Reply:
     body = bodies.read_branch(request.body)
     event = _instruction(dtm.TCC, partial(_register, translation.registered(engine, body)))
     try:
-        return await engine.ask(dtm.id_for(body.gid), _still_prepared, event=event)
+        return await engine.ask(dtm.id_for(body.gid), _accepted, event=event)
     except RequestError as error:
         if error.status != 404:
             raise
@@ -74,6 +74,10 @@ def _instruction(trans_type: str | None, carry_out: Callable[[Rules], None]) -> 
 
 
 def _register(plan: Plan, rules: Rules) -> None:
+    # Judged now, not by the state after the write, which a submit may share: a refused branch gets no try, so it must
+    # not be stored and confirmed, and a stored one must not be refused.
+    if not rules.transaction.open and rules.transaction.state not in ABORT_DECIDED:
+        raise _already_submitted()
     commands.apply(rules, AddBranch(plan, tried=True), rules.now)
 
 
@@ -97,8 +101,12 @@ def _abort(message: str, rules: Rules) -> None:
     if transaction.state in ABORT_DECIDED:
         return
     if transaction.state in COMMIT_DECIDED or transaction.variant == dtm.VARIANTS[dtm.SAGA]:
-        raise RequestError(409, "already_submitted", "the abort is refused: the transaction was already submitted")
+        raise _already_submitted()
     rules.abort(Reason(None, "aborted", message))
+
+
+def _already_submitted() -> RequestError:
+    return RequestError(409, "already_submitted", "this request is refused: the transaction was already submitted")
 
 
 def _done(rules: Rules) -> Reply:
@@ -113,7 +121,7 @@ def _accepted(rules: Rules) -> Reply:
 
 def _still_prepared(rules: Rules) -> Reply:
     if rules.transaction.state in COMMIT_DECIDED:
-        return replies.failure("this request is refused: the transaction was already submitted")
+        return replies.error(_already_submitted())
     return _accepted(rules)
 
 
