@@ -1,5 +1,6 @@
 """Words a call and reads its answer, alike for every transport."""
 
+import html
 import re
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
@@ -22,6 +23,10 @@ EXCERPT_LENGTH = 300
 _SHORTEST_SECRET = 6
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _CODE = re.compile(r"[A-Za-z0-9_.:$-]{1,200}")
+_HTML_PAGE = re.compile(r"[\s\ufeff]*<(!doctype html|html|head|title|body|h1)\b", re.IGNORECASE)
+# Whatever is left open runs to the end of the text, so that the search takes linear time.
+_MARKUP = re.compile(r"<(script|style|title)\b.*?(?:</\1\s*>|\Z)|<!--.*?(?:-->|\Z)|<[^>]*>?", re.IGNORECASE | re.DOTALL)
+_TITLE = re.compile(r"<title>([^<]*)", re.IGNORECASE)
 _KEEPS_RESULT = (protocol.TRY, protocol.ACTION, protocol.COMPENSATE)
 _format_time = lru_cache(maxsize=64)(protocol.format_time)
 
@@ -135,6 +140,10 @@ def _classify(plan: Plan, operation: str, response: Response) -> Outcome:
 def _explanation(body: bytes) -> tuple[str, str | None]:
     """The message and code of an error reply. They explain; they never decide."""
     text = body[:16384].decode(errors="replace")
+    if _HTML_PAGE.match(text):
+        page = text if len(body) <= 16384 else text.rpartition(" ")[0]  # Half of a secret would not be hidden.
+        words = _MARKUP.sub(" ", page).strip("\ufeff").split() or _TITLE.findall(page)[:1]
+        return html.unescape(" ".join(words)), None
     try:
         document = exact_json.loads(body)
     except exact_json.JSONError:

@@ -1,4 +1,5 @@
 import pytest
+from werkzeug.exceptions import Conflict
 
 from coordinator.engine.transports import Response
 from coordinator.engine.wire import read_response
@@ -20,3 +21,24 @@ from coordinator.modes.record import Operation, Plan
 )
 def test_error_page_that_echoes_the_request_gives_no_secret_away(plan, page, shown):
     assert read_response(plan, "try", Response(404, page.encode()), 0.0).message == shown
+
+
+@pytest.mark.parametrize(
+    ("page", "shown"),
+    [
+        (Conflict("no <A1> & no B2").get_body(), "Conflict no <A1> & no B2"),
+        ("<html>\r\n<head><title>502</title></head><body><h1>502 Bad Gateway</h1><hr>nginx", "502 Bad Gateway nginx"),
+        ("\ufeff <!DOCTYPE HTML><!-- a > b --><header>Down</header><SCRIPT>if (a<b) go()</SCRIPT>", "Down"),
+        ("<!doctype html><title>KeyError at /try</title><style>" + "p {} " * 9000, "KeyError at /try"),
+        ("<h1>Bad key</h1><p>sk&amp;12345</p>", "Bad key [hidden]"),
+        ("<html>".ljust(16384 - 14) + "Bad key sk&12345", "Bad key"),
+        ("<html>" + "< " * 20_000, ""),
+        ("<error><code>7</code></error>", "<error><code>7</code></error>"),
+        ("a < b, and b > c", "a < b, and b > c"),
+        ('{"message": "<h1> is not allowed"}', "<h1> is not allowed"),
+    ],
+    ids=range(10),
+)
+def test_an_html_error_page_is_shown_as_its_words(page, shown):
+    plan = Plan("a", "http://a", headers={"X-Key": "sk&12345"})
+    assert read_response(plan, "try", Response(409, page.encode()), 0.0).message == shown
