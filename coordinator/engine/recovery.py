@@ -32,6 +32,7 @@ class Recovery:
         self._suspects: set[str] = set()
         self._claimed: set[str] = set()  # Those that have left memory are dropped every second.
         self._woken_since: dict[str, float] = {}  # By lane. A woken transaction has no due time to tell its age by.
+        self._resumed_at: dict[str, float] = {}  # By host.
         self._is_claiming = self._claim_again = self._is_stopped = False
 
     @property
@@ -46,6 +47,7 @@ class Recovery:
         """Says that this node lives, and learns the time and the paused hosts."""
         engine = self._engine
         paused = frozenset(await engine.offload(self._beat))
+        self._resumed_at |= dict.fromkeys(engine.dispatcher.paused - paused, engine.clock.now())
         newly_paused, engine.dispatcher.paused = paused - engine.dispatcher.paused, paused
         for host in newly_paused:
             engine.dispatcher.recall_queued(host)
@@ -125,7 +127,8 @@ class Recovery:
         lane = read_lane(backlog.lane)
         if lacking := next((url for url in lane.needs if not engine.dispatcher.serves(url)), None):
             now = engine.clock.now()
-            if not stuck and self._woken_since.get(backlog.lane, due_at) < now - ABANDONED_SECONDS:
+            callable_since = max(self._woken_since.get(backlog.lane, due_at), self._unpaused_since(lane.hosts, now))
+            if not stuck and callable_since < now - ABANDONED_SECONDS:
                 arguments = (backlog.lane, host_of(lacking), now, now - ABANDONED_SECONDS)
                 await engine.offload(claims.flag_abandoned, engine.database, *arguments)
             return
@@ -146,6 +149,11 @@ class Recovery:
         self._claimed.update(ids)
         if len(ids) == limit > 1:
             self._claim_again = True
+
+    def _unpaused_since(self, hosts: list[str], now: float) -> float:
+        """While all its hosts are paused nobody takes work up, so its wait says nothing of who could call it."""
+        paused = self._engine.dispatcher.paused
+        return min((now if host in paused else self._resumed_at.get(host, 0.0) for host in hosts), default=0.0)
 
     def _free_places(self) -> int:
         engine = self._engine

@@ -18,7 +18,7 @@ from coordinator.modes import rules_for
 from coordinator.modes.events import Reply
 from coordinator.modes.record import Branch, Plan, Progress, Retry, Transaction
 from coordinator.settings import Settings
-from coordinator.store import claims, reads
+from coordinator.store import claims, nodes, reads
 from coordinator.store.database import Database
 from coordinator.store.records import Layout
 from coordinator.store.schema import migrate
@@ -174,6 +174,31 @@ def test_woken_work_that_nobody_can_call_shows_as_stuck(database, monkeypatch):
         later = engine.clock.now() + recovery.ABANDONED_SECONDS + 1
         monkeypatch.setattr(engine.clock, "now", lambda: later)
         await until(lambda: stored(database, "t").stuck, engine.recovery.claim_due)
+
+    run(database, story)
+
+
+@pytest.mark.parametrize("woken", [False, True])
+def test_time_on_a_paused_host_does_not_count_towards_being_abandoned(database, monkeypatch, woken):
+    write = parked(saga("t", "local:elsewhere/step"))
+    save(database, [write])
+    if woken:
+        claims.wake(database, write.row.lane, 0.5)
+    nodes.pause(database, "local:elsewhere", 1000.0)
+
+    async def story(engine):
+        async def is_stuck_after(seconds):
+            later = engine.clock.now() + seconds
+            monkeypatch.setattr(engine.clock, "now", lambda: later)
+            await until(lambda: engine.recovery.swept_at == later, engine.recovery.claim_due)
+            return stored(database, "t").stuck
+
+        assert not await is_stuck_after(1)
+        assert not await is_stuck_after(2 * recovery.ABANDONED_SECONDS)
+        nodes.resume(database, "local:elsewhere")
+        await engine.recovery.heartbeat()
+        assert not await is_stuck_after(recovery.ABANDONED_SECONDS - 1)
+        assert await is_stuck_after(2)
 
     run(database, story)
 
