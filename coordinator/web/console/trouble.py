@@ -16,11 +16,14 @@ _ADVICE = {
     ("HTTP 404", "HTTP 405"): ("address", "Nothing is served there. The address is probably wrong."),
     ("HTTP 401", "HTTP 403"): ("header", "The participant does not accept the credentials or the signature."),
     ("HTTP 400", "HTTP 409", "HTTP 422"): ("resolve", "The participant refuses. Mend it, or settle by hand."),
+    ("cannot be sent",): ("resolve", "It needs a result that never came. Give it a full address, or settle by hand."),
+    ("not allowed", "bad address"): ("address", "The coordinator will not call this address."),
     ("no running coordinator can call it",): (
         "retry",
         "Start the program or the broker link that serves this address.",
     ),
 }
+_HELD_ADVICE = ("resolve", "Nothing more is sent until a person acts. See what took effect, and settle by hand.")
 _USUAL_ADVICE = ("retry", "Calls go on by themselves, and these finish once the participant answers.")
 
 
@@ -33,6 +36,11 @@ class Trouble(NamedTuple):
     url: str
     prefix: str  # The part of the URL that the caller wrote.
     progress: Progress
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it waits for a person, and not for a reply or its next attempt."""
+        return not self.progress.sender and self.progress.next_at is None
 
 
 class Explained(NamedTuple):
@@ -68,12 +76,16 @@ def explain(database: Database, causes: list[Cause]) -> list[Explained]:
     for cause in causes[:CAUSES_EXPLAINED]:
         newest, _ = listing.page(database, listing.Filter(cause=cause.text), None, 1)
         examples = first_troubles(database, [one.head.id for one in newest], cause.participant)
-        explained.append(Explained(cause, next(iter(examples), None), *advice_for(cause.participant, cause.error)))
+        example = next(iter(examples), None)
+        advice = advice_for(cause.participant, cause.error, example is not None and example.is_held)
+        explained.append(Explained(cause, example, *advice))
     return explained
 
 
-def advice_for(participant: str, error: str | None) -> tuple[str, str]:
+def advice_for(participant: str, error: str | None, is_held: bool) -> tuple[str, str]:
     if participant == COORDINATOR:
         return "retry", "No participant is at fault, and waiting will not help."
+    if is_held:
+        return _HELD_ADVICE
     kind = (error or "").partition(":")[0]
     return next((advice for kinds, advice in _ADVICE.items() if kind in kinds), _USUAL_ADVICE)

@@ -258,6 +258,22 @@ def test_nested_branches_locks_and_long_transactions(page, visit, incidents, rec
     expect(page.locator(".graph .name")).to_have_text(["b50", "b51"])
 
 
+@pytest.mark.parametrize("trouble", ["is never sent again", "lacks a result"])
+def test_a_call_that_waiting_will_not_mend_is_shown_as_one(page, visit, incidents, recorder, trouble):
+    recorder.script("/holds", 500)
+    hold, by_result = {"url": f"{recorder.url}/holds"}, f"{recorder.url}/holds/{{result.id}}"
+    if trouble == "lacks a result":
+        id = incidents.submit({"name": "card", "try": hold, "confirm": by_result, "cancel": by_result})
+    else:
+        id = incidents.submit({"name": "card", "action": hold, "compensate": None}, mode="saga", recovery="forward")
+
+    for path in (f"transactions?stuck=true&participant={incidents.host}", f"transactions/{id}"):
+        visit(path)
+        told = page.locator(".trouble").inner_text()
+        assert ("by hand." in told, "by themselves" in told) == (True, False)
+        expect(page.locator(".trouble .primary")).to_have_text("Resolve by hand")
+
+
 def test_a_machine_that_cannot_end_says_why(page, visit, incidents, recorder):
     definition = machines.machine({"Pay": machines.update("pay", "End"), "End": machines.FAIL})
     body = {"definition": definition, "services": {"shop": recorder.url}}
