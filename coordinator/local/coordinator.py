@@ -201,9 +201,9 @@ class Coordinator(Client):
             # Either would pass for a failure of the transaction itself, and invite a second run under a new id.
             raise OutcomeUnknown(transaction.id, f"it is {transaction.state}, but its values cannot be read") from error
 
-    def _drive(self, flow: Flow[T]) -> T:
+    def drive(self, flow: Flow[T]) -> T:
         with self._loops.blocking(), self._place_given_up():
-            return super()._drive(flow)
+            return super().drive(flow)
 
     @contextmanager
     def _place_given_up(self) -> Iterator[None]:

@@ -101,17 +101,17 @@ class SimulatedCoordinator(Client):
             raise answer
         return answer
 
-    def _drive(self, flow: Flow[T]) -> T:
+    def drive(self, flow: Flow[T]) -> T:
         """A real client would wait for ever on a transaction that never ends. A test must not."""
 
-        def drive() -> T:
+        def drive_with_patience() -> T:
             outer, self._give_up_at = self._give_up_at, self.now() + PATIENCE_SECONDS
             try:
-                return Client._drive(self, flow)
+                return Client.drive(self, flow)
             finally:
                 self._give_up_at = outer
 
-        return on_test_thread(drive)
+        return on_test_thread(drive_with_patience)
 
     def _calls(self) -> list[str]:
         return [f"{branch} {operation}" for branch, operation in +self.stage.counts]

@@ -25,7 +25,7 @@ IDLE_CONNECTIONS = 256
 def _blocking(operation: Callable[Concatenate[Operations, P], Flow[T]]) -> Callable[Concatenate["Client", P], T]:
     @wraps(operation, assigned=("__name__", "__doc__"))
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._drive(operation(self._operations(), *args, **kwargs))
+        return self.drive(operation(self._operations(), *args, **kwargs))
 
     return method
 
@@ -52,6 +52,27 @@ class Client(BaseClient):
     def transaction(self, id: str | None = None, **options: Unpack[Options]) -> "OpenTransaction":
         """For `with`: a TCC transaction that commits when the block ends and aborts on an exception."""
         return OpenTransaction(self, id, options)
+
+    def drive(self, flow: Flow[T]) -> T:
+        """Carry out one call of a client's method, with all its requests and waits. A subclass may wrap it."""
+        answer: Answer | None = None
+        while True:
+            try:
+                effect = flow.send(answer)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            answer = None
+            if isinstance(effect, Send):
+                try:
+                    answer = self.exchange(*effect)
+                except (NoAnswer, RequestError) as failure:
+                    answer = failure
+            elif isinstance(effect, Sleep):
+                self.sleep(effect.seconds)
+            else:
+                from tcc.events.outbox import enqueue_submission
+
+                enqueue_submission(*effect)
 
     def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
         """Send one request, or raise `NoAnswer`. A subclass may answer without HTTP. `path` includes the query."""
@@ -101,26 +122,6 @@ class Client(BaseClient):
         unsent = isinstance(wrapped, MaxRetryError) and not isinstance(error, requests.exceptions.SSLError)
         return NoAnswer(f"no answer from {self.url}: {root_cause(error)}", sent=not unsent)
 
-    def _drive(self, flow: Flow[T]) -> T:
-        answer: Answer | None = None
-        while True:
-            try:
-                effect = flow.send(answer)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            answer = None
-            if isinstance(effect, Send):
-                try:
-                    answer = self.exchange(*effect)
-                except (NoAnswer, RequestError) as failure:
-                    answer = failure
-            elif isinstance(effect, Sleep):
-                self.sleep(effect.seconds)
-            else:
-                from tcc.events.outbox import enqueue_submission
-
-                enqueue_submission(*effect)
-
 
 class OpenTransaction(Block):
     """What `with client.transaction()` gives."""
@@ -131,11 +132,11 @@ class OpenTransaction(Block):
 
     def try_(self, name: str, url: str | None = None, payload: Any = None, **options: Unpack[BranchOptions]) -> Any:
         """Add a branch and return the result of its try. Raises `Aborted` if it is refused."""
-        return self._client._drive(self._try(Branch(name, url, payload, **options)))
+        return self._client.drive(self._try(Branch(name, url, payload, **options)))
 
     def __enter__(self) -> Self:
-        self._client._drive(self._enter())
+        self._client.drive(self._enter())
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._client._drive(self._exit(error))
+        self._client.drive(self._exit(error))
