@@ -43,7 +43,7 @@ def is_served(database: Database, id: str, registry: Registry) -> bool:
     rules = queries.read(database, id)
     named = [url for branch in rules.transaction.user_branches() for url in addresses.urls_of(branch.plan)]
     for url in (*rules.future_urls(), *named):
-        if url.startswith("local:") and not registry.serves(url):
+        if addresses.is_local(url) and not registry.serves(url):
             log.warning("transaction %s is left unfinished: nothing is registered at %s", id, url)
             return False
     return True

@@ -1,12 +1,14 @@
 """Holding and resuming the calls to one participant. Other coordinators follow at their next heartbeat."""
 
+import logging
 from typing import Any
 
 from coordinator.engine.engine import Engine
 from coordinator.service import fields
-from coordinator.service.operations.bulk import log
 from coordinator.service.operations.schemas import ParticipantSchema
 from coordinator.store import nodes
+
+log = logging.getLogger("tcc.operations")
 
 
 async def set_paused(engine: Engine, document: dict[str, Any], paused: bool) -> dict[str, Any]:
