@@ -88,6 +88,9 @@ def _run(schedule: Schedule, scenario: Step, invariant: Step) -> list[Sent]:
                 raise AssertionError("the invariant returned False")
         except Exception as error:
             raise Counterexample(schedule, coordinator.trace, error) from error
+        except BaseException as error:  # Such as pytest's own failures, which must keep their type.
+            error.add_note(str(Counterexample(schedule, coordinator.trace, error)))
+            raise
         return coordinator.stage.sent
 
 

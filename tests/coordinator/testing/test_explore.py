@@ -208,3 +208,16 @@ def test_the_example_of_the_manual_passes():
         with SimulatedCoordinator() as coordinator:
             example[name](coordinator)
     example["test_checkout_survives_any_two_faults"]()
+
+
+def test_an_invariant_that_fails_through_pytest_is_told_the_faults_too(new_ledger):
+    service = ChargesWithoutAKey(new_ledger)
+
+    def invariant(coordinator):
+        if len(service.charges) > 1:
+            pytest.fail("charged twice")
+
+    with pytest.raises(pytest.fail.Exception) as failed:
+        explore(service.scenario, invariant)
+
+    assert 'coordinator.fail("card", "confirm", "participant_crash")' in failed.exconly()
