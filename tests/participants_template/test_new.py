@@ -29,6 +29,7 @@ def test_a_new_service_passes_its_own_tests(framework, kind):
     env = environment({"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1})
     tests = subprocess.run(command, cwd="stock", env=env, capture_output=True, text=True)
     assert tests.returncode == 0, tests.stdout
+    assert "warning" not in tests.stdout.lower(), tests.stdout
     assert not list(Path().rglob("*.db"))
 
 
@@ -78,3 +79,9 @@ def test_the_toolkit_is_required_by_its_origin_and_never_by_name_alone(origin, r
     tcc_new("stock")
     dependencies = tomllib.loads(Path("stock/pyproject.toml").read_text())["project"]["dependencies"]
     assert [line for line in dependencies if "tcc" in line] == requirements
+
+
+def test_a_fastapi_service_asks_for_the_client_that_starlette_tests_with():
+    tcc_new("stock", "--framework", "fastapi")
+    project = tomllib.loads(Path("stock/pyproject.toml").read_text())["project"]
+    assert "httpx2" in project["optional-dependencies"]["test"]

@@ -5,7 +5,7 @@ import threading
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
-import httpx
+import httpx2
 import pytest
 from fastapi import FastAPI
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
@@ -19,7 +19,7 @@ ASYNC_DRIVERS = {"sqlite": "aiosqlite", "postgresql": "psycopg", "mysql": "aiomy
 def mounted(participant):
     app = FastAPI()
     app.mount("/stock", participant.asgi())
-    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://service/stock")
+    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://service/stock")
 
     def post(operation, id, body=b"{}"):
         return client.post(f"/{operation}", headers=headers_for(operation, id), content=body)
