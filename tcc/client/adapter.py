@@ -22,6 +22,8 @@ def root_cause(error: BaseException) -> str:
     """The words of the innermost error, such as "Connection refused", without the layers that requests adds."""
     while (inner := error.__cause__ or error.__context__) and not _is_from_socket(error):
         error = inner
+    if type(error) is http.client.BadStatusLine:  # Its words are the raw bytes, usually those of a TLS alert.
+        return "the reply is not HTTP; the address may need https://"
     return getattr(error, "strerror", None) or str(error)
 
 

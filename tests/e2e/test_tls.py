@@ -4,11 +4,12 @@ import ssl
 
 import pytest
 import requests
+from sqlalchemy import create_engine
 
-from tcc import Branch, Client, protocol
+from tcc import Branch, Client, events, protocol
 from tests.support.api import post, tcc
 from tests.support.certificates import certify
-from tests.support.processes import TCC, Process, free_port
+from tests.support.processes import TCC, Process, free_port, run_tcc
 from tests.support.recorder import Recorder
 
 
@@ -45,6 +46,33 @@ def test_tls_on_both_sides_with_signed_calls(start, certificates, strict_partici
         assert call.headers["TCC-Signature"] == protocol.sign("shh", dict(call.headers), call.body)
     with pytest.raises(requests.exceptions.SSLError):
         requests.get(f"https://localhost:{port}/healthz")
+
+
+@pytest.fixture
+def tls_port(start, certificates, tmp_path):
+    """That of a coordinator whose certificate comes from the private authority."""
+    port, server = free_port(), certificates / "server.pem"
+    start(Process([*TCC, "serve", "--port", port, "--tls-cert", server, "--tls-key", server], port=port, cwd=tmp_path))
+    return port
+
+
+def test_the_relay_trusts_a_private_authority(start, certificates, tls_port, recorder, tmp_path):
+    database = f"sqlite:///{tmp_path}/shop.db"
+    events.create_tables(engine := create_engine(database))
+    with engine.begin() as session:
+        Client().submit([Branch("a", f"{recorder.url}/a")], id="relayed", session=session)
+    engine.dispose()
+    options = ["--database", database, "--url", f"https://localhost:{tls_port}", "--ca-file", certificates / "ca.pem"]
+
+    start(Process([*TCC, "relay", *options], cwd=tmp_path)).wait_for_output("Relaying")
+
+    assert recorder.wait_for("/a/confirm")[0].transaction_id == "relayed"
+
+
+def test_plain_http_to_a_tls_port_is_explained(tls_port):
+    ended = run_tcc("list", "--url", f"http://localhost:{tls_port}")
+
+    assert (ended.returncode, "https://" in ended.stderr) == (4, True), ended.stderr
 
 
 def test_participant_with_an_unknown_certificate_is_not_called(shared_coordinator, strict_participant):
