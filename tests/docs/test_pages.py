@@ -12,8 +12,8 @@ import pytest
 from sqlalchemy import create_engine
 
 from coordinator.settings import load_settings
-from tests.support.api import post
-from tests.support.processes import ROOT, Process, environment, free_port
+from tests.support.api import post, tcc
+from tests.support.processes import ROOT, Gunicorn, Process, environment, free_port
 from tests.support.recorder import Answer
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -82,6 +82,18 @@ def test_the_foreign_api_example(shared_coordinator, recorder):
     post(shared_coordinator, "", f'{{"branches": [{branch.replace("https://pay.example", recorder.url)}]}}'.encode())
 
     assert [call.body for call in recorder.calls("/holds/h1/capture")] == [b'{"amount":19.90}']
+
+
+def test_the_logging_example_names_the_stuck_transaction_under_gunicorn(start, recorder, tmp_path):
+    (tmp_path / "gunicorn.conf.py").write_text(blocks("docs/monitoring.md", "python")[0][1])
+    server = start(Gunicorn("coordinator:create_app(no_token=True)", cwd=tmp_path))
+    recorder.script("/card/confirm", 404)
+
+    id = post(server, "", tcc(recorder, "card")).json()["id"]
+
+    server.wait_for_output("stuck")
+    [line] = [json.loads(line) for line in server.output.splitlines() if "stuck" in line]
+    assert (line["level"], line["transaction"]) == ("warning", id)
 
 
 def test_the_settings_example(tmp_path):
