@@ -32,10 +32,25 @@ class TextFormatter(logging.Formatter):
 
 
 def configure(settings: Settings) -> None:
-    """For our own processes. Inside a user's program, logging is left to it."""
+    """For our own processes."""
+    logging.basicConfig(level=logging.WARNING, handlers=[_handler(settings)], force=True)
+    logging.getLogger("tcc").setLevel(settings.log_level.upper())
+    logging.getLogger("_granian").setLevel(logging.ERROR)
+
+
+def configure_as_guest(settings: Settings) -> None:
+    """Under a WSGI server. Python's last resort would say that something is stuck, but not what."""
+    ours = logging.getLogger("tcc")
+    if ours.hasHandlers():
+        return
+    handler = _handler(settings)
+    handler.addFilter(lambda _: ours.handlers == [handler] and not logging.root.handlers)  # The host's may come later.
+    ours.addHandler(handler)
+    ours.setLevel(ours.level or settings.log_level.upper())
+
+
+def _handler(settings: Settings) -> logging.Handler:
     is_text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(TextFormatter() if is_text else JsonFormatter())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("tcc").setLevel(settings.log_level.upper())
-    logging.getLogger("_granian").setLevel(logging.ERROR)
+    return handler

@@ -34,7 +34,7 @@ class EventLog(Observer):
 
     def stored(self, transaction: Transaction, previous: State | None, was_stuck: bool) -> None:
         if transaction.stuck is not was_stuck:
-            level, word = (logging.WARNING, "stuck") if transaction.stuck else (logging.INFO, "no longer stuck")
-            log.log(level, "%s while %s", word, transaction.state, extra={"transaction": transaction.id})
+            level, words = (logging.WARNING, "stuck while") if transaction.stuck else (logging.INFO, "no longer stuck;")
+            log.log(level, "%s %s", words, transaction.state, extra={"transaction": transaction.id})
         elif log.isEnabledFor(logging.DEBUG):
             log.debug("%s", transaction.state, extra={"transaction": transaction.id})

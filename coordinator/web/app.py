@@ -9,6 +9,7 @@ import flask
 from sqlalchemy.exc import SQLAlchemyError
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
+from coordinator import logs
 from coordinator.background import BackgroundRuntime, call_on_loop
 from coordinator.engine import asks
 from coordinator.runtime import Runtime
@@ -28,6 +29,7 @@ def create_app(config: str | os.PathLike[str] | None = None, **settings: Any) ->
             "create_app() cannot see which address it is served on, so it needs TCC_TOKEN; "
             "to serve on loopback alone with no token, pass no_token=True"
         )
+    logs.configure_as_guest(loaded)
     background = BackgroundRuntime(loaded)
     app = build_app(loaded, background.runtime)
     app.extensions["tcc"] = background

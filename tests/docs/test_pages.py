@@ -84,9 +84,12 @@ def test_the_foreign_api_example(shared_coordinator, recorder):
     assert [call.body for call in recorder.calls("/holds/h1/capture")] == [b'{"amount":19.90}']
 
 
-def test_the_logging_example_names_the_stuck_transaction_under_gunicorn(start, recorder, tmp_path):
-    (tmp_path / "gunicorn.conf.py").write_text(blocks("docs/monitoring.md", "python")[0][1])
-    server = start(Gunicorn("coordinator:create_app(no_token=True)", cwd=tmp_path))
+@pytest.mark.parametrize("program", ["{app}", "{example}\n{app}", "{app}\n{example}"])
+def test_a_stuck_transaction_is_named_once_under_gunicorn(start, recorder, tmp_path, program):
+    app = "import coordinator; app = coordinator.create_app(no_token=True)"
+    example = blocks("docs/monitoring.md", "python")[0][1]
+    (tmp_path / "service.py").write_text(program.format(app=app, example=example))
+    server = start(Gunicorn("service:app", cwd=tmp_path))
     recorder.script("/card/confirm", 404)
 
     id = post(server, "", tcc(recorder, "card")).json()["id"]
