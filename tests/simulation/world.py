@@ -12,6 +12,7 @@ from coordinator.engine import engine, hosts, observers, wire
 from coordinator.engine.transports import CallFailed
 from coordinator.modes.addresses import host_of
 from coordinator.modes.events import Replied
+from coordinator.modes.machine import flow
 from coordinator.service import submissions
 from coordinator.settings import Settings
 from coordinator.store import locks, records, writes
@@ -34,9 +35,6 @@ IDS = ("t1", "t2", "t3", "t4")
 EPOCH = 1_000_000_000.0
 FINISH_WITHIN_SECONDS = 55  # Less than the minute after which a waiter for a lock asks again unprompted.
 STRAY_COPIES_SECONDS = 30
-# A machine in a cycle makes thousands of calls, one after another, before it meets its limit.
-RUNAWAY_WRITES, RUNAWAY_SECONDS = 300, 1800
-_MOST_WRITES = "SELECT coalesce(max(version), 0) FROM tcc_transactions WHERE mode = 'machine' AND owner IS NOT NULL"
 DEFINITIONS = 300
 
 
@@ -59,6 +57,7 @@ def _tuned(chance):
         (engine, "WATCH_SECONDS", chance.choice([0.2, 1])),
         (hosts, "DOWN_AFTER_FAILURES", chance.choice([2, 20])),
         (records, "ROW_BYTES", chance.choice([100, 3000, 3000, 3000])),
+        (flow, "MAX_VISITS", 20),
         (observers.log, "disabled", True),
     ]
     with ExitStack() as stack:
@@ -107,8 +106,6 @@ class World(Cluster):
         self.note("weather", "is calm")
         clearing_up = loop.start(self.people.clear_up())
         loop.run(clearing_up.done, loop.time() + FINISH_WITHIN_SECONDS)
-        if self.store.sqlite.execute(_MOST_WRITES).fetchone()[0] > RUNAWAY_WRITES:
-            loop.run(clearing_up.done, loop.time() + RUNAWAY_SECONDS)
         self.check(not self.has_work(), "unfinished, long after the last fault:", *self.history.unsettled())
         self.keep_ticking()  # A node that woke after the last tick has yet to tidy.
         loop.run(lambda: False, loop.time() + STRAY_COPIES_SECONDS)
