@@ -85,9 +85,7 @@ def _commit(database: Database, writes: list[Write]) -> list[Result]:
     try:
         with database.reading() if is_one_statement else database.writing() as connection:
             written = _write_rows(connection, rows)
-            for write in writes:
-                if write.extras and write.row.id in written:
-                    _write_extras(connection, write.row, write.extras)
+            _write_extras(connection, [(w.row, w.extras) for w in writes if w.extras and w.row.id in written])
     except DBAPIError as error:
         is_taken = isinstance(error, IntegrityError) and str(error.statement).startswith(statements.INSERT)
         is_deadlock = is_retryable(error) and database.dialect != "sqlite"
@@ -106,15 +104,20 @@ def _write_rows(connection: Connection, rows: list[Row]) -> set[str]:
     return {row.id for row in rows}
 
 
-def _write_extras(connection: Connection, row: Row, extras: Extras) -> None:
+def _write_extras(connection: Connection, written: list[tuple[Row, Extras]]) -> None:
     parts = tables.parts
-    for number, data in extras.encoded.new_parts:
-        connection.execute(insert(parts), {"run": row.run, "number": number, "data": data})
-    if before := extras.encoded.drop_parts_before:
-        connection.execute(delete(parts).where(parts.c.run == row.run, parts.c.number < before))
-    if extras.request_locks:
-        locks.request(connection, row.id, row.run, row.created_at, extras.request_locks)
-    if extras.release_locks:
-        locks.release(connection, row.run)
-    if extras.alert:
-        alerts.add(connection, row.run, row.version, extras.alert, extras.now)
+    if new_parts := [
+        {"run": row.run, "number": number, "data": data}
+        for row, extras in written
+        for number, data in extras.encoded.new_parts
+    ]:
+        connection.execute(insert(parts), new_parts)
+    for row, extras in written:
+        if before := extras.encoded.drop_parts_before:
+            connection.execute(delete(parts).where(parts.c.run == row.run, parts.c.number < before))
+        if extras.request_locks:
+            locks.request(connection, row.id, row.run, row.created_at, extras.request_locks)
+        if extras.release_locks:
+            locks.release(connection, row.run)
+        if extras.alert:
+            alerts.add(connection, row.run, row.version, extras.alert, extras.now)
