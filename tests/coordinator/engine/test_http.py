@@ -11,7 +11,7 @@ import pytest
 
 from coordinator.background import new_event_loop
 from coordinator.engine.transports import CallFailed, Request, http
-from coordinator.engine.transports.http import HttpTransport
+from coordinator.engine.transports.http import HttpTransport, options
 from coordinator.settings import Settings
 from tcc.protocol import MAX_REPLY_BYTES
 from tests.support.certificates import certify
@@ -190,23 +190,41 @@ def test_slow_name_server_counts_towards_the_timeout():
     assert (str(failure), failure.sent) == ("timeout: no reply within 0.1 s", False)
 
 
-@pytest.mark.parametrize("trusted_by", ["ca_file", "public roots"])
-def test_tls_trusts_the_private_authority_and_the_public_ones_but_no_other_name(
-    start, tmp_path, monkeypatch, trusted_by
-):
+@pytest.fixture
+def tls_server(start, tmp_path):
+    """Certified by ours.pem, and not by other.pem."""
     certify(tmp_path, "server", certify(tmp_path, "ours"))
     certify(tmp_path, "other")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
-    server = start(Recorder(tls=context))
-    private, public = ("ours", "other") if trusted_by == "ca_file" else ("other", "ours")
+    return start(Recorder(tls=context))
+
+
+@pytest.mark.parametrize("can_add", [True, False])
+@pytest.mark.parametrize(("private", "public"), [("ours", "other"), ("other", "ours"), ("ours", "ours")])
+def test_tls_trusts_the_private_authority_and_the_public_ones_but_no_other_name(
+    tls_server, tmp_path, monkeypatch, private, public, can_add
+):
+    monkeypatch.setattr(options, "CAN_ADD_CERTIFICATES", can_add)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / f"{public}.pem"))
+    typed = tmp_path / "typed.pem"
+    typed.write_bytes("\ufeffCafé\n".encode() + (tmp_path / f"{private}.pem").read_bytes().replace(b"\n", b"\r\n"))
 
     right, wrong = send(
-        *(call(f"https://{name}:{server.port}/") for name in ("localhost", "stock.test")),
+        *(call(f"https://{name}:{tls_server.port}/") for name in ("localhost", "stock.test")),
         resolve=resolving(["127.0.0.1"]),
-        ca_file=str(tmp_path / f"{private}.pem"),
+        ca_file=str(typed),
     )
 
-    assert (right.status, wrong.sent, len(server.calls())) == (200, False, 1)
+    assert (right.status, wrong.sent, len(tls_server.calls())) == (200, False, 1)
     assert "stock.test" in str(wrong)
+
+
+def test_public_authorities_are_read_once_for_all_connections(tls_server, tmp_path, monkeypatch):
+    public = tmp_path / "ours.pem"
+    monkeypatch.setenv("SSL_CERT_FILE", str(public))
+    tls_server.script("/first", lambda _call: public.unlink() or 200)
+
+    responses = send(call(f"https://localhost:{tls_server.port}/first"), call(f"{tls_server.url}/second"))
+
+    assert [response.status for response in responses] == [200, 200]

@@ -8,7 +8,8 @@ from ipaddress import ip_address
 
 from coordinator.engine import guard
 from coordinator.engine.transports import CallFailed, Request, Response
-from coordinator.engine.transports.http.exchange import Exchange, Options, timed_out
+from coordinator.engine.transports.http.exchange import Exchange, timed_out
+from coordinator.engine.transports.http.options import Options
 from coordinator.engine.transports.http.transfers import Transfers
 from coordinator.modes.addresses import host_of
 from coordinator.settings import Settings

@@ -3,52 +3,19 @@
 import os
 import re
 from functools import lru_cache
-from pathlib import Path
 from urllib.parse import quote
 
 import pycurl
 
 from coordinator.engine.transports import CallFailed, Request, Response
-from coordinator.settings import Settings
+from coordinator.engine.transports.http.options import Options
 from tcc.protocol import CHILDREN_HEADER, MAX_REPLY_BYTES
 
-# Shorter than servers' own idle limits, so that a call rarely meets a connection that is just being closed.
-IDLE_SECONDS = 1
 REUSABLE_BYTES = 16 * 1024
 
 _RETRY_AFTER, _CHILDREN = b"retry-after", CHILDREN_HEADER.lower().encode()
 _READ_HEADERS = re.compile(rb"\n(%b|%b):([^\r\n]*)" % (_RETRY_AFTER, _CHILDREN), re.IGNORECASE)
 _AS_IT_IS_IN_URLS = "!$%&'()*+,/:;=?@[]^|"
-
-
-class Options:
-    """What every exchange is set up with. The files are read once, so that a fault in them shows at the start."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._authorities = Path(settings.ca_file).read_bytes() if settings.ca_file else None
-        self._values: dict[int, object] = {
-            pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
-            pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
-            pycurl.PROXY: "",
-            pycurl.NOSIGNAL: True,
-            pycurl.USERAGENT: "tcc-toolkit",
-            pycurl.MAXAGE_CONN: IDLE_SECONDS,
-            pycurl.SSL_OPTIONS: pycurl.SSLOPT_NATIVE_CA,
-        }
-        for option, variable in ((pycurl.CAINFO, "SSL_CERT_FILE"), (pycurl.CAPATH, "SSL_CERT_DIR")):
-            if path := os.environ.get(variable):
-                self._values[option] = os.fsencode(path)
-        if settings.client_cert:
-            self._values[pycurl.SSLCERT_BLOB] = Path(settings.client_cert).read_bytes()
-
-    def new_handle(self) -> pycurl.Curl:
-        """By libcurl's defaults it follows no redirect, keeps no cookie and undoes no compression."""
-        curl = pycurl.Curl()
-        for option, value in self._values.items():
-            curl.setopt(option, value)
-        if self._authorities:
-            curl.set_ca_certs(self._authorities)  # Beside the public ones, which CAINFO would replace.
-        return curl
 
 
 class Exchange:
