@@ -6,6 +6,7 @@ from pathlib import Path
 import requests
 
 from tests.benchmarks.contenders import Witness
+from tests.support.certificates import certify
 from tests.support.processes import Process, free_port
 from tests.support.requirements import need
 
@@ -45,24 +46,29 @@ def parent_of(child_url):
 
 
 class Participants(Process):
-    """`urls` has a base URL for each of the behaviours."""
+    """`urls` has a base URL for each of the behaviours. With `tls`, `ca_file` is the authority to trust."""
 
-    def __init__(self, directory, *behaviours, coordinator_port=None):
+    def __init__(self, directory, *behaviours, coordinator_port=None, tls=False):
         program, home = need("nginx", "nginx"), Path(tempfile.mkdtemp(dir=directory))
         is_slow = AFTER_100_MS in behaviours
         if is_slow and not ECHO_MODULE.exists():
             raise FileNotFoundError("nginx's echo module is not installed (Debian package: libnginx-mod-http-echo)")
         port, servers = free_port(), {free_port(): behaviour for behaviour in behaviours}
         upstream = f"upstream coordinator {{ server 127.0.0.1:{coordinator_port}; keepalive 256; }}"
+        listen, origin, self.ca_file = "backlog=4096;", "http://127.0.0.1", home / "ca.pem"
+        if tls:
+            certify(home, "server", certify(home, "ca"))
+            listen = f"ssl {listen} ssl_certificate server.pem; ssl_certificate_key server.key;"
+            origin = "https://localhost"
         text = _CONFIGURATION.format(
             modules=f"load_module {ECHO_MODULE};" if is_slow else "",
             upstream=upstream if coordinator_port else "",
             port=port,
-            servers="\n".join(f"server {{ listen 127.0.0.1:{n} backlog=4096; {own} }}" for n, own in servers.items()),
+            servers="\n".join(f"server {{ listen 127.0.0.1:{n} {listen} {own} }}" for n, own in servers.items()),
         )
         (home / "nginx.conf").write_text(text)
         super().__init__([program, "-p", home, "-c", "nginx.conf", "-e", "stderr"], port=port)
-        self.urls = [f"http://127.0.0.1:{number}/service" for number in servers]
+        self.urls = [f"{origin}:{number}/service" for number in servers]
         self._readings = 0
 
     def calls(self):

@@ -19,6 +19,7 @@ from tests.support.processes import ROOT, CoordinatorProcess, Gunicorn, Process,
 CALLERS = 64
 DBOS_CALLS = {"tcc": 4, "saga": 2, "local": 0}
 TRIAL_SECONDS = 0.5
+_GUNICORN_OPTIONS = ("--threads", CALLERS, "--keep-alive", 120)
 
 
 class Store:
@@ -86,11 +87,15 @@ def serve(bench, database=None, launcher=None, **settings):
     return Server(bench.start(process), Store(process.database))
 
 
-def gunicorn(bench):
+def gunicorn(bench, workers=1):
     database = bench.sqlite()
     settings = {"TCC_DATABASE": database, "TCC_NO_TOKEN": "true"}
-    process = Gunicorn("coordinator:create_app()", "--threads", CALLERS, "--keep-alive", 120, env=settings)
+    process = Gunicorn("coordinator:create_app()", *_GUNICORN_OPTIONS, "--workers", workers, env=settings)
     return Server(bench.start(process), Store(database))
+
+
+def empty_flask_app(bench):
+    return Server(bench.start(Gunicorn("tests.benchmarks.empty_app:app", *_GUNICORN_OPTIONS)))
 
 
 def forwarder(bench):

@@ -14,7 +14,7 @@ def run(bench):
     def coordinator(name, database, **settings):
         return systems.serve(bench, database, **settings).under_wrk(name, workload, participants)
 
-    ours, _, _, theirs = rates = bench.rates(
+    ours, on_both_cores, _, theirs = rates = bench.rates(
         coordinator("PostgreSQL", bench.postgresql()),
         coordinator("PostgreSQL, two workers", bench.postgresql(), workers=2),
         coordinator("MariaDB", bench.mariadb()),
@@ -22,3 +22,4 @@ def run(bench):
     )
     yield from rates
     yield ours.over(theirs, at_least=20)
+    yield on_both_cores.over(theirs)

@@ -1,8 +1,8 @@
 """Two-branch TCC on SQLite through each interface, with 64 callers.
 
-gunicorn runs `create_app()` in one worker with 64 threads, under wrk. `Client` (threads) and `AsyncClient` (tasks) call
-`tcc serve` from one other process, so their rates include their own work. `Coordinator` is called by threads of its own
-process. DBOS runs as in `core`.
+gunicorn runs `create_app()` with 64 threads in one worker and in two, under wrk; and a Flask app that does nothing, in
+one. `Client` (threads) and `AsyncClient` (tasks) call `tcc serve` from one other process, so their rates include their
+own work. `Coordinator` is called by threads of its own process. DBOS runs as in `core`.
 """
 
 from functools import partial
@@ -19,9 +19,11 @@ def run(bench):
     program = systems.python_callers(bench, programs.in_process, store.url, participants.urls)
     witnesses = [store.witness(), participants.witness(workload.calls)]
 
-    served, gunicorn, *others, dbos = rates = bench.rates(
+    served, gunicorn, on_both_cores, empty, *others, dbos = rates = bench.rates(
         coordinator.under_wrk("tcc serve", workload, participants),
         systems.gunicorn(bench).under_wrk("gunicorn", workload, participants),
+        systems.gunicorn(bench, workers=2).under_wrk("gunicorn, two workers", workload, participants),
+        systems.empty_flask_app(bench).under_wrk("gunicorn, empty Flask app", workload, None),
         coordinator.under_callers("Client", clients, "blocking", workload, participants),
         coordinator.under_callers("AsyncClient", clients, "async", workload, participants),
         Contender("Coordinator in-process", partial(program.drive, "tcc", systems.CALLERS), witnesses),
@@ -29,4 +31,5 @@ def run(bench):
     )
     yield from rates
     yield gunicorn.over(dbos, at_least=25)
+    yield from (on_both_cores.over(dbos), empty.over(dbos))
     yield from (other.over(served) for other in (gunicorn, *others))
