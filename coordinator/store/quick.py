@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from coordinator.store import statements
 from coordinator.store.database import Database
 from coordinator.store.statements import Row
-from coordinator.store.writes import Saved, Write
+from coordinator.store.writes import Result, Saved, Write, results
 
 QUICK_COMMIT_SECONDS = 0.002
 SECONDS_PER_ROW = 0.00005
@@ -23,7 +23,7 @@ REST_SECONDS = 2.0
 
 
 class QuickWriter(Protocol):
-    async def save(self, batch: list[Write]) -> list[Saved] | None:
+    async def save(self, batch: list[Write]) -> list[Result] | None:
         """Takes writes with no extras. None leaves them to the caller."""
 
     async def close(self) -> None: ...
@@ -43,7 +43,7 @@ class _SqliteWriter:
         self._slow_commits = 0
         self._rest_until = 0.0
 
-    async def save(self, batch: list[Write]) -> list[Saved] | None:
+    async def save(self, batch: list[Write]) -> list[Result] | None:
         if time.monotonic() < self._rest_until:
             return None
         try:
@@ -62,9 +62,8 @@ class _SqliteWriter:
 
     def _commit(self, connection: sqlite3.Connection, rows: list[Row]) -> bool:
         connection.execute("BEGIN IMMEDIATE")
-        for statement, values, count in statements.counted("sqlite", rows):
-            if connection.execute(statement, values).rowcount != count:
-                return False
+        if not statements.write_all(connection.execute, "sqlite", rows):
+            return False
         started = time.monotonic()
         connection.commit()
         ended = time.monotonic()
@@ -83,16 +82,16 @@ class _PostgresWriter:
         self._database = database
         self._connection: Any = None
 
-    async def save(self, batch: list[Write]) -> list[Saved] | None:
+    async def save(self, batch: list[Write]) -> list[Result] | None:
         try:
             if self._connection is None:
                 self._connection = await self._database.connect_async()
             cursor = await self._connection.execute(*statements.reporting(sorted([write.row for write in batch])))
-            written = set(((await cursor.fetchone())[0] or "").split())
+            written = statements.reported((await cursor.fetchone())[0])
         except self._driver.Error:
             await self.close()
             return None
-        return [Saved.YES if write.row.id in written else Saved.STALE for write in batch]
+        return results(batch, written)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

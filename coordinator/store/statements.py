@@ -4,7 +4,7 @@ Each call into a driver gives up the GIL, and winning it back is most of what a 
 statements, which SQLAlchemy's constructs could neither express on every database nor cache.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -47,11 +47,14 @@ def _unchanged(value: str) -> str:
     return f"kept.id = {id} AND kept.run = {run} AND kept.version = {version} - 1"
 
 
-def counted(dialect: str, rows: list[Row]) -> Iterator[tuple[str, tuple[Any, ...], int]]:
-    """For SQLite and MySQL: an insert and an update, each with its values and the rows that it must change."""
+def write_all(execute: Callable[[str, tuple[Any, ...]], Any], dialect: str, rows: list[Row]) -> bool:
+    """For SQLite and MySQL: an insert and an update. After False some row was stale, and the caller must roll back."""
     for is_insert in (True, False):
         if some := [row for row in rows if (row.version == 1) is is_insert]:
-            yield _counted(dialect, is_insert, len(some)), tuple(chain.from_iterable(some)), len(some)
+            statement = _counted(dialect, is_insert, len(some))
+            if execute(statement, tuple(chain.from_iterable(some))).rowcount != len(some):
+                return False
+    return True
 
 
 @lru_cache(maxsize=1024)
@@ -97,3 +100,7 @@ _POSTGRES = _postgres()
 def reporting(rows: list[Row]) -> tuple[str, tuple[str]]:
     """For PostgreSQL: one statement and its value. It writes the rows that it may, and returns their ids."""
     return _POSTGRES, (msgspec.json.encode(rows).decode(),)
+
+
+def reported(answer: str | None) -> set[str]:
+    return set((answer or "").split())

@@ -60,6 +60,10 @@ def save(database: Database, writes: list[Write]) -> list[Result]:
         return _save_halves(database, writes)  # The statement was rejected, so nothing was committed.
 
 
+def results(writes: list[Write], written_ids: set[str]) -> list[Result]:
+    return [Saved.YES if write.row.id in written_ids else Saved.STALE for write in writes]
+
+
 def _save_current(database: Database, writes: list[Write]) -> list[Result]:
     columns = tables.transactions.c
     query = select(columns.id, columns.run, columns.version).where(columns.id.in_([w.row.id for w in writes]))
@@ -70,8 +74,8 @@ def _save_current(database: Database, writes: list[Write]) -> list[Result]:
     current = [w for w in writes if stored.get(w.row.id, (w.row.run, 0)) == (w.row.run, w.row.version - 1)]
     if len(current) == len(writes):
         return _save_halves(database, writes)
-    results = dict(zip((w.row.id for w in current), save(database, current) if current else [], strict=True))
-    return [results.get(write.row.id, Saved.STALE) for write in writes]
+    saved = dict(zip((w.row.id for w in current), save(database, current) if current else [], strict=True))
+    return [saved.get(write.row.id, Saved.STALE) for write in writes]
 
 
 def _save_halves(database: Database, writes: list[Write]) -> list[Result]:
@@ -92,15 +96,14 @@ def _commit(database: Database, writes: list[Write]) -> list[Result]:
         if is_taken or is_deadlock:
             raise _Conflict from None
         raise
-    return [Saved.YES if write.row.id in written else Saved.STALE for write in writes]
+    return results(writes, written)
 
 
 def _write_rows(connection: Connection, rows: list[Row]) -> set[str]:
     if connection.dialect.name == "postgresql":
-        return set((connection.exec_driver_sql(*statements.reporting(rows)).scalar() or "").split())
-    for statement, values, count in statements.counted(connection.dialect.name, rows):
-        if connection.exec_driver_sql(statement, values).rowcount != count:
-            raise _Conflict
+        return statements.reported(connection.exec_driver_sql(*statements.reporting(rows)).scalar())
+    if not statements.write_all(connection.exec_driver_sql, connection.dialect.name, rows):
+        raise _Conflict
     return {row.id for row in rows}
 
 
