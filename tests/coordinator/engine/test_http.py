@@ -1,10 +1,13 @@
 """The HTTP transport against a real server on loopback."""
 
 import asyncio
+import contextlib
 import gzip
 import itertools
 import selectors
+import socket
 import ssl
+import threading
 import time
 
 import pytest
@@ -50,6 +53,33 @@ def resolving(*answers):
         return list(next(turns))
 
     return resolve
+
+
+@contextlib.contextmanager
+def raw_server(reply, hang_up=True):
+    """Answers one call with these bytes. Gives its URL, and an event that is set when the caller has hung up."""
+    hung_up = threading.Event()
+
+    def serve():
+        with listener.accept()[0] as connection, contextlib.suppress(ConnectionError):
+            connection.settimeout(60)
+            connection.recv(65536)
+            connection.sendall(reply)
+            if hang_up:
+                connection.shutdown(socket.SHUT_WR)
+            while connection.recv(65536):
+                pass
+        hung_up.set()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/", hung_up
+
+
+def outcome_of(reply):
+    with raw_server(reply) as (url, _):
+        return send(call(url))[0]
 
 
 def test_call_on_a_kept_connection_that_breaks_is_sent_once(recorder):
@@ -129,6 +159,40 @@ def test_reply_that_is_cut_short_is_no_answer(recorder):
     [failure] = send(call(f"{recorder.url}/cut"))
 
     assert (str(failure).partition(":")[0], failure.sent) == ("broken connection", True)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 200 OK\r\nTCC-Children: a.b,a.c\r\nContent-Length: 2\r\n\r\n{}",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 409 No\r\nContent-Length: 0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\nA: b\r\n\r\n",
+        b"HTTP/1.0 204\nA: b\n\n",
+    ],
+)
+def test_only_the_whole_of_a_reply_is_an_answer(reply):
+    *cut, whole = [outcome_of(reply[:length]) for length in range(len(reply) + 1)]
+
+    assert [outcome for outcome in cut if not (isinstance(outcome, CallFailed) and outcome.sent)] == []
+    assert whole.status in (200, 204, 409)
+
+
+@pytest.mark.parametrize("head", [b"2000 OK", b"200 OK\r\nA: " + b"b" * 200_000], ids=["status", "long line"])
+def test_malformed_reply_is_no_answer_and_says_why(head):
+    failure = outcome_of(b"HTTP/1.1 %b\r\nContent-Length: 0\r\n\r\n" % head)
+
+    kind, _, detail = str(failure).partition(": ")
+    assert (kind, bool(detail), failure.sent) == ("broken connection", True, True)
+
+
+@pytest.mark.parametrize(("own", "children"), [(b"", None), (b"TCC-Children: a.b\r\n", "a.b")])
+def test_headers_of_interim_replies_and_trailers_do_not_count(own, children):
+    stray = b"Retry-After: 9\r\nTCC-Children: a.stray\r\n\r\n"
+    final = b"HTTP/1.1 200 OK\r\n%bTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n" % own
+
+    response = outcome_of(b"HTTP/1.1 103 Early Hints\r\n" + stray + final + stray)
+
+    assert (response.status, response.body, response.retry_after, response.children) == (200, b"{}", None, children)
 
 
 @pytest.mark.parametrize("selector", [selectors.DefaultSelector, selectors.SelectSelector])

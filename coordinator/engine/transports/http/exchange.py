@@ -15,6 +15,9 @@ REUSABLE_BYTES = 16 * 1024
 
 _RETRY_AFTER, _CHILDREN = b"retry-after", CHILDREN_HEADER.lower().encode()
 _READ_HEADERS = re.compile(rb"\n(%b|%b):([^\r\n]*)" % (_RETRY_AFTER, _CHILDREN), re.IGNORECASE)
+_UP_TO_BLANK_LINE = rb".*\n(?:[^\r\n].*\n)*\r?\n"
+# libcurl accepts a head that is cut short, and hands over interim replies and trailers as if they were part of it.
+_FINAL_HEAD = re.compile(rb"(?:HTTP/1\.[01] 1%b)*(HTTP/1\.[01] [2-9]\d\d\b%b)" % (_UP_TO_BLANK_LINE, _UP_TO_BLANK_LINE))
 _AS_IT_IS_IN_URLS = "!$%&'()*+,/:;=?@[]^|"
 
 
@@ -64,8 +67,11 @@ class Exchange:
     def result(self, request: Request, code: int, message: str) -> Response | CallFailed:
         if code and len(self._body) <= MAX_REPLY_BYTES:
             return self._failure(request, code, message)
+        head = _FINAL_HEAD.match(b"".join(self._head))
+        if head is None:
+            return CallFailed("broken connection: the reply's headers are cut short or malformed")
         response = Response(self.curl.getinfo(pycurl.RESPONSE_CODE), bytes(self._body))
-        for name, value in reversed(_READ_HEADERS.findall(b"".join(self._head))):
+        for name, value in reversed(_READ_HEADERS.findall(head[1])):
             if name.lower() == _CHILDREN:
                 response.children = value.strip().decode("latin-1")
             else:
@@ -73,6 +79,7 @@ class Exchange:
         return response
 
     def _failure(self, request: Request, code: int, message: str) -> CallFailed:
+        message = message or f"libcurl error {code}"
         if code == pycurl.E_OPERATION_TIMEDOUT:
             return timed_out(request, sent=bool(self._sends))
         if not self._sends:
