@@ -210,6 +210,27 @@ def test_timeout_bounds_the_whole_call(recorder, monkeypatch, selector):
     assert slow.status == 200
 
 
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_idle_connection_is_closed_though_no_call_follows(recorder, is_busy):
+    release = recorder.hold("/slow")
+
+    async def run(url, hung_up):
+        transport = HttpTransport(Settings())
+        slow = [transport.send(call(f"{recorder.url}/slow", timeout=60))] if is_busy else []
+        response = await transport.send(call(url))
+        is_closed = await asyncio.to_thread(hung_up.wait, 30)
+        release.set()
+        responses = [response, *await asyncio.gather(*slow)]
+        await transport.close()
+        return is_closed, {response.status for response in responses}
+
+    with (
+        raw_server(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", hang_up=False) as server,
+        asyncio.Runner(loop_factory=new_event_loop) as runner,
+    ):
+        assert runner.run(run(*server)) == (True, {200})
+
+
 def test_name_is_tried_at_each_of_its_addresses(recorder):
     [response] = send(call(f"http://stock.test:{recorder.port}/"), resolve=resolving(["::1", "127.0.0.1"]))
 

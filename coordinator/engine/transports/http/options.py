@@ -49,6 +49,17 @@ class Options:
         return curl
 
 
+def new_sweeper() -> pycurl.Curl:
+    """libcurl closes idle connections only when a transfer looks for one. This one looks, and then gets no socket."""
+    curl = pycurl.Curl()
+    curl.setopt(pycurl.URL, "http://127.0.0.1:0/")  # No kept connection has this port.
+    curl.setopt(pycurl.PROXY, "")
+    curl.setopt(pycurl.NOSIGNAL, True)
+    curl.setopt(pycurl.MAXAGE_CONN, IDLE_SECONDS)
+    curl.setopt(pycurl.OPENSOCKETFUNCTION, lambda _purpose, _address: pycurl.SOCKET_BAD)
+    return curl
+
+
 def _certificates_beyond(public: Path, private: Path) -> bytes:
     """These are parsed for each connection, and a company's file often repeats all the public ones."""
     known = {b"".join(found.split()) for found in _CERTIFICATE.findall(public.read_bytes())}

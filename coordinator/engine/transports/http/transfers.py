@@ -11,7 +11,11 @@ from typing import Any
 
 import pycurl
 
+from coordinator.engine.transports.http.options import IDLE_SECONDS, new_sweeper
+
 KEPT_CONNECTIONS = 4096
+SWEEP_SECONDS = IDLE_SECONDS + 0.1
+SWEEPS = 3  # After the last call. The first may be too early, and libcurl heeds only one a second.
 POLL_SECONDS = 0.002  # Where a selector cannot be watched, as on Windows.
 
 _EVENTS = {
@@ -41,6 +45,9 @@ class Transfers:
             self._loop.add_reader(self._selector.fileno(), self._serve_sockets)
         self._timer: asyncio.Handle | None = None
         self._timer_at = 0.0
+        self._sweeper = new_sweeper()
+        self._sweep_timer: asyncio.Handle | None = None
+        self._sweeps_left = 0
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, KEPT_CONNECTIONS)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
@@ -55,8 +62,9 @@ class Transfers:
         while self._running:
             self._multi.remove_handle(self._running.popitem()[0])
         self._multi.close()
-        if self._timer is not None:
-            self._timer.cancel()
+        for timer in (self._timer, self._sweep_timer):
+            if timer is not None:
+                timer.cancel()
         if self._is_watched:
             self._loop.remove_reader(self._selector.fileno())
         self._selector.close()
@@ -98,4 +106,15 @@ class Transfers:
 
     def _end(self, curl: pycurl.Curl, code: int, message: str) -> None:
         self._multi.remove_handle(curl)
+        if curl is not self._sweeper:
+            self._sweeps_left = SWEEPS
+        if self._sweep_timer is None and self._sweeps_left:
+            self._sweep_timer = self._loop.call_later(SWEEP_SECONDS, self._sweep)
         self._running.pop(curl)(code, message)
+
+    def _sweep(self) -> None:
+        """A server that serves one connection at a time serves nobody else while ours is open."""
+        self._sweep_timer = None
+        self._sweeps_left -= 1
+        if self._sweeper not in self._running:
+            self.start(self._sweeper, lambda _code, _message: None)
