@@ -17,8 +17,8 @@ from tcc.client.block import Block
 from tcc.client.exchange import Answer, Enqueue, Flow, NoAnswer, Reply, Send, Sleep, T
 from tcc.client.operations import Operations
 from tcc.client.plans import Branch, BranchOptions, Options
-from tcc.client.pools import never_connected, open_pool, root_cause
 from tcc.errors import RequestError
+from tcc.pools import never_connected, open_pool, root_cause
 
 P = ParamSpec("P")
 

@@ -41,6 +41,10 @@ class CallFailed(Exception):
         self.hopeless = hopeless
 
 
+def timed_out(request: Request, sent: bool) -> CallFailed:
+    return CallFailed(f"timeout: no reply within {request.timeout:g} s", sent=sent)
+
+
 class Transport(Protocol):
     def serves(self, url: str) -> bool:
         """Whether this process can call the address, which may be cut short after its host."""

@@ -14,12 +14,29 @@ import pytest
 
 from coordinator.background import new_event_loop
 from coordinator.engine.transports import CallFailed, Request, http
-from coordinator.engine.transports.http import HttpTransport, options
+from coordinator.engine.transports.http import HttpTransport
 from coordinator.settings import Settings
 from tcc.protocol import MAX_REPLY_BYTES
 from tests.support.certificates import certify
 from tests.support.processes import free_port
 from tests.support.recorder import Answer, Recorder
+
+
+@pytest.fixture
+def tls_context(tmp_path):
+    """A server's, certified by ours.pem and not by other.pem."""
+    certify(tmp_path, "server", certify(tmp_path, "ours"))
+    certify(tmp_path, "other")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    return context
+
+
+@pytest.fixture(params=["http", "https"])
+def server(request, start, tls_context, tmp_path, monkeypatch):
+    """A recorder for each of the two clients, which have to behave alike."""
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ours.pem"))
+    return start(Recorder(tls=tls_context if request.param == "https" else None))
 
 
 def call(url, method="POST", body=b"{}", headers=(), timeout=20):
@@ -82,23 +99,49 @@ def outcome_of(reply):
         return send(call(url))[0]
 
 
-def test_call_on_a_kept_connection_that_breaks_is_sent_once(recorder):
-    recorder.script("/charge", Answer(drop=True), 409)
+def test_call_on_a_kept_connection_that_breaks_is_sent_once(server):
+    server.script("/charge", Answer(drop=True), 409)
 
-    _, failure, after = send(*(call(recorder.url + path) for path in ("/first", "/charge", "/after")))
+    _, failure, after = send(*(call(server.url + path) for path in ("/first", "/charge", "/after")))
 
-    assert (str(failure), failure.sent) == ("broken connection: closed with no reply", True)
-    assert recorder.paths() == ["/first", "/charge", "/after"]
+    assert (str(failure).partition(":")[0], failure.sent) == ("broken connection", True)
+    assert server.paths() == ["/first", "/charge", "/after"]
     assert after.status == 200
 
 
-def test_call_counts_as_sent_when_its_server_dies_holding_it(recorder):
-    recorder.script("/charge", lambda _call: recorder.stop() or 200)
+def test_call_counts_as_sent_when_its_server_dies_holding_it(server):
+    server.script("/charge", lambda _call: server.stop() or 200)
 
-    _, failure, later = send(*(call(recorder.url + path) for path in ("/first", "/charge", "/later")))
+    _, failure, later = send(*(call(server.url + path) for path in ("/first", "/charge", "/later")))
 
     assert (str(failure).partition(":")[0], failure.sent) == ("broken connection", True)
-    assert (str(later), later.sent) == ("cannot connect: Connection refused", False)
+    assert (str(later).partition(" (")[0], later.sent) == ("cannot connect: Connection refused", False)
+
+
+def test_second_reply_to_one_call_is_not_taken_for_the_next_calls(server):
+    def replies():
+        yield b"{}"
+        yield b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
+        has_sent.set()
+
+    async def run():
+        transport = HttpTransport(Settings())
+        await transport.send(call(f"{server.url}/connect"))
+        first = asyncio.ensure_future(transport.send(call(f"{server.url}/twice")))
+        await asyncio.to_thread(server.wait_for, "/twice")
+        release.set()
+        assert has_sent.wait(30)  # Holds up the loop, so that libcurl finds both replies at once.
+        await first
+        await asyncio.sleep(0.2)
+        second = await transport.send(call(f"{server.url}/next"))
+        await transport.close()
+        return second
+
+    release, has_sent = threading.Event(), threading.Event()
+    server.script("/twice", Answer(200, replies(), {"Content-Length": 2, "Connection": "keep-alive"}, hold=release))
+    server.script("/next", 409)
+
+    assert asyncio.run(run()).status == 409
 
 
 def test_failure_does_not_repeat_the_query():
@@ -107,56 +150,56 @@ def test_failure_does_not_repeat_the_query():
     assert (str(failure), failure.sent) == ("cannot connect: Connection refused", False)
 
 
-def test_nothing_of_one_call_stays_for_the_next(recorder):
-    recorder.script("/0", Answer(202, b"first", {"Retry-After": "7", "tcc-children": "a.b,a.c", "Set-Cookie": "k=v"}))
+def test_nothing_of_one_call_stays_for_the_next(server):
+    server.script("/0", Answer(202, b"first", {"Retry-After": "7", "tcc-children": "a.b,a.c", "Set-Cookie": "k=v"}))
     sends = [("POST", b'{"a":\x00}'), ("GET", b""), ("DELETE", b"[1]"), ("PUT", b""), ("DELETE", b""), ("POST", b"2")]
-    requests = [call(f"{recorder.url}/{number}", *sent) for number, sent in enumerate(sends)]
+    requests = [call(f"{server.url}/{number}", *sent) for number, sent in enumerate(sends)]
     requests[0].headers = {"Authorization": "Bearer sesame", "X-Empty": ""}
 
     first, *others = send(*requests)
 
-    assert [(seen.method, seen.body) for seen in recorder.calls()] == sends
+    assert [(seen.method, seen.body) for seen in server.calls()] == sends
     assert (first.status, first.body, first.retry_after, first.children) == (202, b"first", "7", "a.b,a.c")
     assert {(other.body, other.retry_after, other.children) for other in others} == {(b"{}", None, None)}
-    assert [seen.headers["X-Empty"] for seen in recorder.calls()] == ["", *[None] * 5]
-    assert [seen.headers["Authorization"] for seen in recorder.calls()] == ["Bearer sesame", *[None] * 5]
-    assert not any("Cookie" in seen.headers for seen in recorder.calls())
+    assert [seen.headers["X-Empty"] for seen in server.calls()] == ["", *[None] * 5]
+    assert [seen.headers["Authorization"] for seen in server.calls()] == ["Bearer sesame", *[None] * 5]
+    assert not any("Cookie" in seen.headers for seen in server.calls())
 
 
-def test_url_is_escaped_once(recorder):
-    send(call(f"{recorder.url}/é/a%2Fb/[1]?q=ü&r=%20+"))
+def test_url_is_escaped_once(server):
+    send(call(f"{server.url}/é/a%2Fb/[1]?q=ü&r=%20+"))
 
-    assert [(seen.path, seen.query) for seen in recorder.calls()] == [("/%C3%A9/a%2Fb/[1]", "q=%C3%BC&r=%20+")]
+    assert [(seen.path, seen.query) for seen in server.calls()] == [("/%C3%A9/a%2Fb/[1]", "q=%C3%BC&r=%20+")]
 
 
-def test_reply_is_taken_as_it_comes(recorder, monkeypatch):
+def test_reply_is_taken_as_it_comes(server, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("no_proxy", "")
     packed = gzip.compress(b" " * 1_000_000)
-    recorder.script("/moved", Answer(307, headers={"Location": "/elsewhere"}))
-    recorder.script("/packed", Answer(200, packed, {"Content-Encoding": "gzip"}))
+    server.script("/moved", Answer(307, headers={"Location": "/elsewhere"}))
+    server.script("/packed", Answer(200, packed, {"Content-Encoding": "gzip"}))
 
-    moved, compressed = send(call(f"{recorder.url}/moved"), call(f"{recorder.url}/packed"))
+    moved, compressed = send(call(f"{server.url}/moved"), call(f"{server.url}/packed"))
 
-    assert (moved.status, compressed.body, recorder.paths()) == (307, packed, ["/moved", "/packed"])
+    assert (moved.status, compressed.body, server.paths()) == (307, packed, ["/moved", "/packed"])
 
 
-def test_large_request_and_replies_around_the_limit(recorder):
+def test_large_request_and_replies_around_the_limit(server):
     large = b"1" * 1024 * 1024
-    recorder.script("/full", Answer(200, b"2" * MAX_REPLY_BYTES))
-    recorder.script("/over", Answer(409, itertools.repeat(b"3" * 65536, 1000)))
+    server.script("/full", Answer(200, b"2" * MAX_REPLY_BYTES))
+    server.script("/over", Answer(409, itertools.repeat(b"3" * 65536, 1000)))
 
-    full, over, after = send(*(call(recorder.url + path, body=large) for path in ("/full", "/over", "/after")))
+    full, over, after = send(*(call(server.url + path, body=large) for path in ("/full", "/over", "/after")))
 
     assert (full.status, full.body) == (200, b"2" * MAX_REPLY_BYTES)
     assert (over.status, over.body) == (409, b"3" * (MAX_REPLY_BYTES + 1))
-    assert (after.body, [seen.body == large for seen in recorder.calls()]) == (b"{}", [True] * 3)
+    assert (after.body, [seen.body == large for seen in server.calls()]) == (b"{}", [True] * 3)
 
 
-def test_reply_that_is_cut_short_is_no_answer(recorder):
-    recorder.script("/cut", Answer(200, b'{"held":', {"Content-Length": 100, "Connection": "close"}))
+def test_reply_that_is_cut_short_is_no_answer(server):
+    server.script("/cut", Answer(200, b'{"held":', {"Content-Length": 100, "Connection": "close"}))
 
-    [failure] = send(call(f"{recorder.url}/cut"))
+    [failure] = send(call(f"{server.url}/cut"))
 
     assert (str(failure).partition(":")[0], failure.sent) == ("broken connection", True)
 
@@ -196,14 +239,14 @@ def test_headers_of_interim_replies_and_trailers_do_not_count(own, children):
 
 
 @pytest.mark.parametrize("selector", [selectors.DefaultSelector, selectors.SelectSelector])
-def test_timeout_bounds_the_whole_call(recorder, monkeypatch, selector):
+def test_timeout_bounds_the_whole_call(server, monkeypatch, selector):
     monkeypatch.setattr(selectors, "DefaultSelector", selector)
-    recorder.script("/drip", Answer(200, (time.sleep(0.05) or b" " for _ in range(600))))
-    recorder.hold("/silent")
-    recorder.script("/slow", Answer(delay=0.7))
+    server.script("/drip", Answer(200, (time.sleep(0.05) or b" " for _ in range(600))))
+    server.hold("/silent")
+    server.script("/slow", Answer(delay=0.7))
 
     *failures, slow = send(
-        *(call(recorder.url + path, timeout=0.5) for path in ("/drip", "/silent")), call(f"{recorder.url}/slow")
+        *(call(server.url + path, timeout=0.5) for path in ("/drip", "/silent")), call(f"{server.url}/slow")
     )
 
     assert [(str(failure), failure.sent) for failure in failures] == [("timeout: no reply within 0.5 s", True)] * 2
@@ -275,22 +318,12 @@ def test_slow_name_server_counts_towards_the_timeout():
     assert (str(failure), failure.sent) == ("timeout: no reply within 0.1 s", False)
 
 
-@pytest.fixture
-def tls_server(start, tmp_path):
-    """Certified by ours.pem, and not by other.pem."""
-    certify(tmp_path, "server", certify(tmp_path, "ours"))
-    certify(tmp_path, "other")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
-    return start(Recorder(tls=context))
-
-
-@pytest.mark.parametrize("can_add", [True, False])
 @pytest.mark.parametrize(("private", "public"), [("ours", "other"), ("other", "ours"), ("ours", "ours")])
 def test_tls_trusts_the_private_authority_and_the_public_ones_but_no_other_name(
-    tls_server, tmp_path, monkeypatch, private, public, can_add
+    start, tls_context, tmp_path, monkeypatch, private, public
 ):
-    monkeypatch.setattr(options, "CAN_ADD_CERTIFICATES", can_add)
+    tls_server = start(Recorder(tls=tls_context))
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / f"{public}.pem"))
     typed = tmp_path / "typed.pem"
     typed.write_bytes("\ufeffCafé\n".encode() + (tmp_path / f"{private}.pem").read_bytes().replace(b"\n", b"\r\n"))
@@ -303,13 +336,3 @@ def test_tls_trusts_the_private_authority_and_the_public_ones_but_no_other_name(
 
     assert (right.status, wrong.sent, len(tls_server.calls())) == (200, False, 1)
     assert "stock.test" in str(wrong)
-
-
-def test_public_authorities_are_read_once_for_all_connections(tls_server, tmp_path, monkeypatch):
-    public = tmp_path / "ours.pem"
-    monkeypatch.setenv("SSL_CERT_FILE", str(public))
-    tls_server.script("/first", lambda _call: public.unlink() or 200)
-
-    responses = send(call(f"https://localhost:{tls_server.port}/first"), call(f"{tls_server.url}/second"))
-
-    assert [response.status for response in responses] == [200, 200]

@@ -1,4 +1,4 @@
-"""Calls over HTTP, with libcurl. Names are resolved here, so that the address checked is the address used."""
+"""Calls over HTTP and HTTPS. Names are resolved here, so that the address checked is the address used."""
 
 import asyncio
 import socket
@@ -7,15 +7,13 @@ from functools import lru_cache
 from ipaddress import ip_address
 
 from coordinator.engine import guard
-from coordinator.engine.transports import CallFailed, Request, Response
-from coordinator.engine.transports.http.exchange import Exchange, timed_out
-from coordinator.engine.transports.http.options import Options
-from coordinator.engine.transports.http.transfers import Transfers
+from coordinator.engine.transports import CallFailed, Request, Response, timed_out
+from coordinator.engine.transports.http.plain import PlainCalls
+from coordinator.engine.transports.http.tls import TlsCalls
 from coordinator.modes.addresses import host_of
 from coordinator.settings import Settings
 
 DNS_SECONDS = 10.0
-IDLE_EXCHANGES = 1024
 Resolver = Callable[[str], Awaitable[list[str]]]
 
 
@@ -31,9 +29,8 @@ class HttpTransport:
         self._settings = settings
         self._resolve = resolve
         self._loop = asyncio.get_running_loop()
-        self._options = Options(settings)
-        self._idle = [Exchange(self._options)]  # A process that cannot call must fail now, before it takes up work.
-        self._transfers = Transfers()
+        self._tls = TlsCalls(settings)
+        self._plain = PlainCalls()
         self._lookups: dict[str, tuple[float, asyncio.Future[list[str]]]] = {}
 
     def serves(self, url: str) -> bool:
@@ -52,8 +49,8 @@ class HttpTransport:
         return self._exchange_with_any(lookup, request)
 
     async def close(self) -> None:
-        self._transfers.close()
-        self._idle.clear()
+        self._plain.close()
+        await self._tls.close()
 
     async def addresses(self, name: str) -> list[str]:
         """The name's addresses, unless one of them is forbidden."""
@@ -92,26 +89,10 @@ class HttpTransport:
                     raise
         return await self._exchange(request, last, deadline - self._loop.time())
 
-    def _exchange(self, request: Request, address: str, timeout: float) -> "asyncio.Future[Response]":
-        exchange = self._idle.pop() if self._idle else Exchange(self._options)
-        future: asyncio.Future[Response] = self._loop.create_future()
-
-        def ended(code: int, message: str) -> None:
-            result = exchange.result(request, code, message)
-            if exchange.is_reusable and len(self._idle) < IDLE_EXCHANGES:
-                self._idle.append(exchange)
-            else:
-                exchange.curl.close()
-            if future.cancelled():
-                return
-            if isinstance(result, CallFailed):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
-
-        exchange.prepare(request, address, timeout)
-        self._transfers.start(exchange.curl, ended)
-        return future
+    def _exchange(self, request: Request, address: str, timeout: float) -> Awaitable[Response]:
+        if request.url.startswith("https"):
+            return self._tls.send(request, _read_host(host_of(request.url))[0], address, timeout)
+        return self._plain.send(request, address, timeout)
 
 
 @lru_cache(maxsize=1024)

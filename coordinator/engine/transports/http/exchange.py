@@ -1,4 +1,4 @@
-"""One HTTP request and its reply, in libcurl's terms."""
+"""One plain HTTP request and its reply, in libcurl's terms."""
 
 import os
 import re
@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import pycurl
 
-from coordinator.engine.transports import CallFailed, Request, Response
-from coordinator.engine.transports.http.options import Options
+from coordinator.engine.transports import CallFailed, Request, Response, timed_out
+from coordinator.engine.transports.http.handles import new_handle
 from tcc.protocol import CHILDREN_HEADER, MAX_REPLY_BYTES
 
 REUSABLE_BYTES = 16 * 1024
@@ -24,8 +24,8 @@ _AS_IT_IS_IN_URLS = "!$%&'()*+,/:;=?@[]^|"
 class Exchange:
     """Serves one request after another, since a new handle costs more than the rest of a call."""
 
-    def __init__(self, options: Options) -> None:
-        self.curl = curl = options.new_handle()
+    def __init__(self) -> None:
+        self.curl = curl = new_handle()
         self._head: list[bytes] = []
         self._body = bytearray()
         self._sends = self._request_bytes = 0
@@ -99,10 +99,6 @@ class Exchange:
             return None
         del self._body[MAX_REPLY_BYTES + 1 :]
         return 0  # Ends the transfer.
-
-
-def timed_out(request: Request, sent: bool) -> CallFailed:
-    return CallFailed(f"timeout: no reply within {request.timeout:g} s", sent=sent)
 
 
 def _escape(url: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pycurl
 
-from coordinator.engine.transports.http.options import IDLE_SECONDS, new_sweeper
+from coordinator.engine.transports.http.handles import IDLE_SECONDS, new_sweeper
 
 KEPT_CONNECTIONS = 4096
 SWEEP_SECONDS = IDLE_SECONDS + 0.1
@@ -59,6 +59,8 @@ class Transfers:
 
     def close(self) -> None:
         """Transfers that are under way end without a word."""
+        if self._multi.closed:
+            return
         while self._running:
             self._multi.remove_handle(self._running.popitem()[0])
         self._multi.close()

@@ -1,4 +1,4 @@
-"""What the asyncio client has to know about pyreqwest."""
+"""What the asyncio client and the coordinator both have to know about pyreqwest."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ def open_pool(builder: Callable[[], ClientBuilder]) -> Client:
         try:
             return builder().runtime_multithreaded(True).build()
         except RuntimeError:
-            raise TCCError("HTTP calls cannot be made after a second fork; start this process with spawn") from None
+            raise TCCError("these calls cannot be made after a second fork; start this process with spawn") from None
 
 
 def root_cause(error: PyreqwestError) -> str:
