@@ -40,7 +40,7 @@ def call_on_loop(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T
     """Runs async work on the runtime's loop, from another thread, and waits for it."""
 
     loop = runtime.engine.loop
-    ended: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()  # A third of the cost of a concurrent future.
+    ended: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()  # Cheaper than a concurrent future.
 
     async def run() -> None:
         try:

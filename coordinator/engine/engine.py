@@ -34,7 +34,7 @@ BYTES_PER_PLACE = 32 * 1024  # A large transaction counts for several towards `m
 STORE_PATIENCE_SECONDS = 15.0
 SET_ASIDE_SECONDS = 60.0
 WATCH_SECONDS = 0.04
-_STATES = {state.value: state for state in State}  # Ten times faster than calling `State`.
+_STATES = {state.value: state for state in State}  # Calling `State` is slow.
 
 
 class Engine:
