@@ -225,9 +225,7 @@ class Engine:
         """Callers who wait here for work that another coordinator does hear of it through the store."""
         try:
             while any(actor.waiting or not actor.is_quiet for actor in self.actors.values()):
-                idle = [
-                    actor for actor in self.actors.values() if actor.waiting and not actor.flights and actor.is_quiet
-                ]
+                idle = [actor for actor in self.actors.values() if actor.waiting and actor.is_quiet]
                 await self._reload_changed(idle)
                 await asyncio.sleep(WATCH_SECONDS + len(idle) / 2000)
         finally:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from coordinator.engine.transports import CallFailed
+from coordinator.engine.transports import CallFailed, timed_out
 from coordinator.testing.loop import VirtualLoop
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ async def carry(loop: VirtualLoop, passage: Passage, deliver: Callable[[], Await
     elif passage.breaks_at is not None and passage.breaks_at < timeout:
         timer = loop.after(passage.breaks_at, hear, CallFailed("broken connection: reset"))
     else:
-        timer = loop.after(timeout, hear, CallFailed(f"timeout: no reply within {timeout:g} s"))
+        timer = loop.after(timeout, hear, timed_out(timeout, sent=True))
     reply = await heard
     timer.cancel()
     if isinstance(reply, CallFailed):

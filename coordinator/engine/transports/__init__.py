@@ -41,8 +41,8 @@ class CallFailed(Exception):
         self.hopeless = hopeless
 
 
-def timed_out(request: Request, sent: bool) -> CallFailed:
-    return CallFailed(f"timeout: no reply within {request.timeout:g} s", sent=sent)
+def timed_out(seconds: float, sent: bool) -> CallFailed:
+    return CallFailed(f"timeout: no reply within {seconds:g} s", sent=sent)
 
 
 class Transport(Protocol):

@@ -73,7 +73,7 @@ class HttpTransport:
     async def _exchange_with_any(self, lookup: "asyncio.Future[list[str]]", request: Request) -> Response:
         deadline = self._loop.time() + request.timeout
         if not lookup.done() and not (await asyncio.wait([lookup], timeout=request.timeout))[0]:
-            raise timed_out(request, sent=False)
+            raise timed_out(request.timeout, sent=False)
         if isinstance(failure := lookup.exception(), CallFailed):  # Shared, so each call raises a copy.
             raise CallFailed(str(failure), failure.sent, failure.hopeless)
         known = lookup.result()

@@ -81,7 +81,7 @@ class Exchange:
     def _failure(self, request: Request, code: int, message: str) -> CallFailed:
         message = message or f"libcurl error {code}"
         if code == pycurl.E_OPERATION_TIMEDOUT:
-            return timed_out(request, sent=bool(self._sends))
+            return timed_out(request.timeout, sent=bool(self._sends))
         if not self._sends:
             number = self.curl.getinfo(pycurl.OS_ERRNO) if code == pycurl.E_COULDNT_CONNECT else 0
             return CallFailed(f"cannot connect: {os.strerror(number) if number else message}", sent=False)

@@ -40,7 +40,7 @@ class TlsCalls:
                     response.status, body, response.get_header("retry-after"), response.get_header(CHILDREN_HEADER)
                 )
         except TimeoutError:
-            raise timed_out(request, sent=True) from None
+            raise timed_out(request.timeout, sent=True) from None
         except PyreqwestError as error:
             if never_connected(error):
                 raise CallFailed(f"cannot connect: {root_cause(error)}", sent=False) from None
