@@ -6,8 +6,9 @@ import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -17,13 +18,14 @@ from coordinator.engine.transports import Transport
 from coordinator.runtime import Runtime, open_store
 from coordinator.settings import Settings
 from coordinator.store.database import describe_error
-from tcc.errors import TCCError
+from tcc.errors import RequestError, TCCError
 
 T = TypeVar("T")
 
 # A server that preloads the app forks within this time. Its master then stays idle, and each worker starts its own.
 START_DELAY_SECONDS = 1.0
 LAST_TASKS_SECONDS = 3.0
+CLOSED_CHECK_SECONDS = 1.0
 
 log = logging.getLogger("tcc.runtime")
 
@@ -38,28 +40,37 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 
 def call_on_loop(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
     """Runs async work on the runtime's loop, from another thread, and waits for it."""
-
     loop = runtime.engine.loop
-    ended: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()  # Cheaper than a concurrent future.
+    ended: SimpleQueue[tuple[T | None, BaseException | None]] = SimpleQueue()  # Cheaper than a concurrent future.
+    held: list[asyncio.Task[None]] = []  # The loop holds its tasks only weakly.
 
     async def run() -> None:
         try:
             ended.put((await work(runtime), None))
         except asyncio.CancelledError:
-            ended.put((None, asks.unavailable("the coordinator has stopped")))
+            ended.put((None, _stopped()))
         except BaseException as error:
             ended.put((None, error))
 
-    loop.call_soon_threadsafe(lambda: loop.create_task(run()))
-    result: T
-    result, error = ended.get()
-    if error is not None:
-        raise error
-    return result
+    with suppress(RuntimeError):  # The loop has closed.
+        loop.call_soon_threadsafe(lambda: held.append(loop.create_task(run())))
+    while not (loop.is_closed() and ended.empty()):  # A closing loop drops the work that it has not begun.
+        try:
+            result, error = ended.get(timeout=CLOSED_CHECK_SECONDS)
+        except Empty:
+            continue
+        if error is not None:
+            raise error
+        return cast(T, result)
+    raise _stopped()
+
+
+def _stopped() -> RequestError:
+    return asks.unavailable("the coordinator has stopped")
 
 
 async def _stop(runtime: Runtime) -> None:
-    """Other threads wait for the tasks that are left, and would never hear of a loop that stopped."""
+    """Other threads wait for the tasks that are left, so those get a moment to end."""
     await runtime.stop()
     if others := asyncio.all_tasks() - {asyncio.current_task()}:
         _, late = await asyncio.wait(others, timeout=LAST_TASKS_SECONDS)
@@ -82,12 +93,12 @@ class BackgroundRuntime:
         _instances.add(self)
 
     def runtime(self) -> Runtime:
-        if self._runtime is None:
+        if (runtime := self._runtime) is None:
             with self._lock:
                 if self._is_closed:
                     raise asks.unavailable("the coordinator is closed")
-                self._runtime = self._runtime or self._start()
-        return self._runtime
+                runtime = self._runtime = self._runtime or self._start()
+        return runtime
 
     def call(self, work: Callable[[Runtime], Awaitable[T]]) -> T:
         return call_on_loop(self.runtime(), work)

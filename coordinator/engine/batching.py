@@ -78,6 +78,7 @@ class Batcher(Generic[Item, T]):
         self._queue: list[tuple[Item, int, Callable[[T | Exception], None]]] = []
         self._is_running = False
         self._gathering_turns = 0
+        self._held: asyncio.Future[list[T]] | None = None  # The loop holds its tasks only weakly.
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -104,6 +105,7 @@ class Batcher(Generic[Item, T]):
         self._gathering_turns = GATHERING_TURNS if count > 1 else 0
 
         def finished(future: "asyncio.Future[list[T]]") -> None:
+            self._held = None
             if future.cancelled():
                 return
             if self._queue:
@@ -115,4 +117,5 @@ class Batcher(Generic[Item, T]):
             for (_, _, then), result in zip(batch, results, strict=True):
                 then(result)
 
-        self._start([item for item, _, _ in batch]).add_done_callback(finished)
+        self._held = self._start([item for item, _, _ in batch])
+        self._held.add_done_callback(finished)
