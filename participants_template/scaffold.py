@@ -16,7 +16,7 @@ KINDS = ("tcc", "saga")
 _PACKAGE_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 # What a service imports, though it may not be installed yet.
 _IMPORTED_LATER = {"aiomysql", "aiosqlite", "anyio", "fastapi", "greenlet", "psycopg", "pydantic", "pymysql"}
-_IMPORTED_LATER |= {"httpx", "httpx2", "pytest", "starlette", "tests"}
+_IMPORTED_LATER |= {"cryptography", "httpx", "httpx2", "pytest", "starlette", "tests"}
 
 
 class ScaffoldError(Exception):

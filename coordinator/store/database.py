@@ -1,6 +1,5 @@
 """Connections to the store's database, set up for durability and for giving up on a server that has gone."""
 
-import math
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, create_engine, event, text
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.pool import QueuePool
+from sqlalchemy.pool import NullPool, QueuePool
 
 from coordinator.store.forks import ForkGuard
 from tcc.sql import normalise_url
@@ -19,11 +18,14 @@ CONNECT_TIMEOUT_SECONDS = 5
 SILENCE_TIMEOUT_SECONDS = 30
 # A paused coordinator must not keep rows locked for longer than it takes the others to take over.
 IDLE_TRANSACTION_SECONDS = 5
+# MySQL has no such limit, only one on idle connections. The pool replaces each of them well before that.
+MYSQL_IDLE_SECONDS = 30
 LOCK_WAIT_SECONDS = 3  # All writes share one queue, so one locked row must not be waited for long.
 POOL_SIZE = 8
 
 _POSTGRES_READ_ONLY = "25006"
 _MYSQL_READ_ONLY = (1290, 1792, 1836)
+_MYSQL_SILENCE_LIMITS = ("read_timeout", "write_timeout")
 
 _NOW = {
     "sqlite": text("SELECT (julianday('now') - 2440587.5) * 86400.0"),
@@ -101,16 +103,15 @@ class Database:
             raise
         return connection
 
-    def lift_time_limits(self, connection: Connection) -> None:
-        """For a migration on a server. The connection leaves the pool, and is closed after its use."""
-        driver_connection: Any = connection.connection.driver_connection
-        if self.dialect == "postgresql":
-            connection.execute(text("SET idle_in_transaction_session_timeout = 0; SET lock_timeout = 0"))
-        elif connection.dialect.is_mariadb:  # type: ignore[attr-defined]
-            connection.execute(text("SET SESSION idle_transaction_timeout = 0"))
-        if self.uses_psycopg:
-            driver_connection.silence_seconds = math.inf
-        connection.detach()
+    @contextmanager
+    def without_limits(self) -> Iterator[Connection]:
+        """One transaction on a server that may take any time, on a connection that is closed after it."""
+        options = {name: value for name, value in self._connect_options().items() if name not in _MYSQL_SILENCE_LIMITS}
+        engine = create_engine(
+            self.url, connect_args=options, hide_parameters=True, poolclass=NullPool, isolation_level="READ COMMITTED"
+        )
+        with engine.begin() as connection:
+            yield connection
 
     def now(self) -> float:
         with self.reading() as connection:
@@ -133,7 +134,7 @@ class Database:
         if self.dialect == "sqlite":
             options = {"timeout": SILENCE_TIMEOUT_SECONDS, "check_same_thread": False, "isolation_level": None}
         elif self.dialect == "mysql":
-            options |= {"read_timeout": SILENCE_TIMEOUT_SECONDS, "write_timeout": SILENCE_TIMEOUT_SECONDS}
+            options |= dict.fromkeys(_MYSQL_SILENCE_LIMITS, SILENCE_TIMEOUT_SECONDS)
         else:
             options |= {"tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
         return {name: value for name, value in options.items() if name not in self.url.query}
@@ -144,6 +145,8 @@ class Database:
             options = {"poolclass": QueuePool, "pool_size": 1, "max_overflow": 0}
         elif self.dialect != "sqlite":
             options["isolation_level"] = "READ COMMITTED"
+        if self.dialect == "mysql":
+            options["pool_recycle"] = MYSQL_IDLE_SECONDS * 2 / 3
         # Parameters hold payloads and branch headers, so they stay out of error messages.
         engine = create_engine(self.url, connect_args=self._connect_options(), hide_parameters=True, **options)
         if self.uses_psycopg:
@@ -158,7 +161,8 @@ class Database:
         elif self.dialect == "postgresql":
             statements = [_postgres_session()]
         else:
-            statements = [f"SET SESSION innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}"]
+            limits = f"innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, wait_timeout = {MYSQL_IDLE_SECONDS}"
+            statements = [f"SET SESSION {limits}"]
             if "mariadb" in driver_connection.get_server_info().lower():
                 statements.append(f"SET SESSION idle_transaction_timeout = {IDLE_TRANSACTION_SECONDS}")
         cursor = driver_connection.cursor()

@@ -58,13 +58,12 @@ def _upgrade(connection: Connection) -> None:
 
 @contextmanager
 def _alone(database: Database) -> Iterator[Connection]:
-    with database.writing() as connection:
+    with database.writing() if database.dialect == "sqlite" else database.without_limits() as connection:
         if database.dialect == "postgresql":
-            database.lift_time_limits(connection)
             connection.execute(text(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"))
         elif database.dialect == "mysql":
-            database.lift_time_limits(connection)  # Its closing releases the lock, after the commit.
-            while not connection.execute(text("SELECT get_lock(md5(concat('tcc ', database())), 10)")).scalar():
+            # The connection's closing releases the lock, after the commit. A lock's name has at most 64 characters.
+            while not connection.execute(text("SELECT get_lock(sha2(concat('tcc ', database()), 256), 10)")).scalar():
                 pass
         yield connection
 

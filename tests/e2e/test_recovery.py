@@ -20,7 +20,7 @@ from coordinator.store.records import Layout
 from coordinator.store.writes import save
 from tcc.protocol import new_id
 from tests.support.api import QUICK, Guarded, ending, get, listed, post, stuck, tcc
-from tests.support.databases import MariaDBServer, PostgresServer
+from tests.support.databases import MySQLFamilyServer, PostgresServer
 from tests.support.processes import TCC, CoordinatorProcess, Gunicorn, Process, run_tcc, wait_until
 from tests.support.recorder import Answer, Recorder
 
@@ -71,7 +71,7 @@ def test_scenario_16_work_of_a_killed_coordinator_is_finished_by_a_worker(
     work.assert_finished(coordinator.start())
 
 
-@pytest.mark.parametrize("server_class", [PostgresServer, MariaDBServer])
+@pytest.mark.parametrize("server_class", [PostgresServer, MySQLFamilyServer])
 def test_scenario_16_database_outage_fails_readiness_and_heals(
     start, start_coordinator, server_class, recorder, tmp_path
 ):

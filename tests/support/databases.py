@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and MariaDB servers on free loopback ports."""
+"""Throwaway database servers on free loopback ports. With `MYSQLD` set to its program, MySQL replaces MariaDB."""
 
 import itertools
 import os
@@ -136,6 +136,22 @@ class MariaDBServer(DatabaseServer):
         return [need("mariadbd", "mariadb-server"), *self._options(), *options.split(), *local]
 
 
+class MySQLServer(MariaDBServer):
+    def _options(self):
+        options = ["--no-defaults", f"--datadir={self.directory}/data", f"--tmpdir={self.directory}"]
+        return options if self.durable else [*options, "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"]
+
+    def _install_command(self):
+        return [os.environ["MYSQLD"], *self._options(), "--initialize-insecure"]
+
+    def _serve_command(self):
+        options = f"--bind-address=127.0.0.1 --port={self.port} --max-connections=300 --loose-mysqlx=OFF"
+        return [os.environ["MYSQLD"], *self._options(), *options.split(), f"--socket={self.directory}/socket"]
+
+
+MySQLFamilyServer = MySQLServer if os.environ.get("MYSQLD") else MariaDBServer
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     with PostgresServer() as server:
@@ -144,7 +160,7 @@ def postgres_server():
 
 @pytest.fixture(scope="session")
 def mariadb_server():
-    with MariaDBServer() as server:
+    with MySQLFamilyServer() as server:
         yield server
 
 

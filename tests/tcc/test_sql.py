@@ -7,7 +7,7 @@ from sqlalchemy import Column, MetaData, NullPool, Table, create_engine, select
 from sqlalchemy.exc import DBAPIError
 
 from tcc import sql
-from tests.support.databases import MariaDBServer, PostgresServer
+from tests.support.databases import MySQLFamilyServer, PostgresServer
 
 things = Table(
     "things", MetaData(), Column("name", sql.Name(16), primary_key=True), Column("data", sql.Bytes, nullable=False)
@@ -82,7 +82,7 @@ def test_a_bad_url_names_the_cause_and_not_the_password(url, message, monkeypatc
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("server_class", [PostgresServer, MariaDBServer])
+@pytest.mark.parametrize("server_class", [PostgresServer, MySQLFamilyServer])
 def test_a_throwaway_server_keeps_its_data_through_a_crash(server_class):
     with server_class(durable=True) as server:
         engine = create_engine(server.new_database(), poolclass=NullPool)

@@ -2,9 +2,11 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from sqlalchemy import create_engine, text
+from sqlalchemy.exc import DBAPIError
 
 from coordinator.store import database as database_module
 from coordinator.store import reads
@@ -55,18 +57,33 @@ def test_postgres_that_does_not_answer_is_given_up(database, monkeypatch):
     asyncio.run(run(quick_writer(database)))
 
 
-@on_postgres
+@on_servers
 def test_migration_may_take_longer_than_a_query(database_url, monkeypatch):
     monkeypatch.setattr(database_module, "SILENCE_TIMEOUT_SECONDS", 1)
     slept = []
-    monkeypatch.setattr(
-        "coordinator.store.schema._upgrade", lambda to: slept.append(to.scalar(text("SELECT 1 FROM pg_sleep(1.5)")))
-    )
+    sleep = text("SELECT 1 FROM pg_sleep(1.5)" if database_url.startswith("postgresql") else "SELECT 1 + sleep(1.5)")
+    monkeypatch.setattr("coordinator.store.schema._upgrade", lambda to: slept.append(to.scalar(sleep)))
 
     migrate(database := Database(database_url))
     database.close()
 
     assert slept == [1]
+
+
+@on_servers
+def test_frozen_coordinator_loses_its_row_locks_and_an_idle_one_loses_nothing(database, monkeypatch):
+    monkeypatch.setattr(database_module, "IDLE_TRANSACTION_SECONDS", 1)
+    monkeypatch.setattr(database_module, "MYSQL_IDLE_SECONDS", 1)
+    url = database.url.render_as_string(hide_password=False)
+    with closing(Database(url)) as frozen, closing(Database(url)) as idle:
+        driven = Driven("t")
+        save(idle, [driven.write()])
+
+        with pytest.raises(DBAPIError), frozen.writing() as connection:
+            connection.execute(text("SELECT id FROM tcc_transactions FOR UPDATE"))
+            assert save(database, [driven.write(DONE)]) == [Saved.YES]
+
+        assert reads.versions(idle, ["t"]) == {"t": 2}
 
 
 @on_servers
