@@ -12,6 +12,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from coordinator.engine import recovery
 from coordinator.engine.engine import Engine
+from coordinator.service import row_locks
 from coordinator.store import purge
 
 LEFTOVER_SECONDS = 86400.0
@@ -45,6 +46,8 @@ def engine_jobs(engine: Engine) -> list[Job]:
 def upkeep_jobs(engine: Engine) -> list[Job]:
     settings = engine.settings
     jobs = [Job("purge", min(max(settings.retention / 2, 0.5), 30.0), partial(_purge, engine))]
+    if engine.database.dialect != "sqlite":
+        jobs.append(Job("row locks", row_locks.SWEEP_SECONDS, row_locks.RowLockWatch(engine).sweep))
     if settings.alert_url:
         from coordinator.service.alerts import Alerter
 

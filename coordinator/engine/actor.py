@@ -46,6 +46,7 @@ class Actor:
         self._run: str | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
+        self._stale_version = 0  # If the same version has to be written again, nobody was first: the row is locked.
         self._writing: tuple[Write, list[Call]] | None = None
 
     def ask(self, ask: Ask) -> None:
@@ -146,7 +147,8 @@ class Actor:
             self._is_busy, self._must_write = True, False
             write = rows.next_write(now, engine.node, keeps_timer=can_call)
             self._writing = (write, calls)
-            engine.write(self, write, rows.layout.size, self._written)
+            save = engine.write_when_unlocked if write.row.version == self._stale_version else engine.write
+            save(self, write, rows.layout.size, self._written)
         else:
             self._set_timer(rules.wake_at() if can_call else None)
 
@@ -173,6 +175,7 @@ class Actor:
         if isinstance(result, Exception):
             (self._set_aside if isinstance(result, Rejected) else self._lose_store)(result)
         elif result is Saved.STALE:
+            self._stale_version = writing[0].row.version
             self._load()
         else:
             try:

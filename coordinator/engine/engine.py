@@ -21,7 +21,7 @@ from coordinator.modes.events import Event
 from coordinator.modes.record import State, Transaction
 from coordinator.modes.rules import Rules
 from coordinator.settings import Settings
-from coordinator.store import claims, nodes, reads, writes
+from coordinator.store import claims, nodes, reads, row_locks, writes
 from coordinator.store.database import Database, describe_error
 from coordinator.store.quick import QuickWriter, quick_writer
 from coordinator.store.statements import Row
@@ -68,6 +68,7 @@ class Engine:
         self._offload_writes = offload_writes
         self._writer = Batcher(self._start_saving)
         self._loader: Batcher[str, Load] = Batcher(partial(offload, self._load_batch))
+        self._lock_checker: Batcher[str, bool] = Batcher(partial(offload, row_locks.are_locked, database))
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_watching = self._is_checking = False
         self._complained_at = 0.0
@@ -169,6 +170,19 @@ class Engine:
             self.weigh(actor, size)
             written += sum(len(data) for _, data in parts)
         self._writer.add(write, written, then)
+
+    def write_when_unlocked(self, actor: Actor, write: Write, size: int, then: Callable[[writes.Result], None]) -> None:
+        """All writes share one queue, which a write that waited for its row would hold up again and again."""
+
+        def checked(is_locked: bool | Exception) -> None:
+            if self.actors.get(actor.id) is not actor:
+                return
+            if is_locked is True:
+                self.loop.call_later(RELOAD_SECONDS, self.write_when_unlocked, actor, write, size, then)
+            else:
+                self.write(actor, write, size, then)
+
+        self._lock_checker.add(actor.id, 0, checked)
 
     def load(self, id: str, then: Callable[[Load | Exception], None]) -> None:
         self._loader.add(id, 0, then)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
 
 from coordinator.store.database import Database
 from coordinator.store.tables import alerts
+from tcc.sql import insert_if_absent
 
 COORDINATOR = "coordinator"  # Stands for the participant when none is to blame.
 BATCH_ROWS = 5000
@@ -30,8 +31,19 @@ class Stored(NamedTuple):
 
 def add(connection: Connection, run: str, version: int, alert: Alert, now: float) -> None:
     """In the commit that makes this version of the transaction."""
-    row = {"run": run, "version": version, "at": now, "due_at": now, "data": msgspec.json.encode(alert)}
-    connection.execute(insert(alerts), row)
+    connection.execute(insert(alerts), _row(run, version, alert, now))
+
+
+def add_without_write(database: Database, news: list[tuple[str, int, Alert]], now: float) -> None:
+    """For (run, version)s that stay as they are. Coordinators that bring the same news together make one alert."""
+    with database.writing() as connection:
+        for run, version, alert in news:
+            number = -2 * version - (alert.event == "stuck")  # Negative, so that no write's alert finds its key taken.
+            insert_if_absent(connection, alerts, _row(run, number, alert, now))
+
+
+def _row(run: str, version: int, alert: Alert, now: float) -> dict[str, object]:
+    return {"run": run, "version": version, "at": now, "due_at": now, "data": msgspec.json.encode(alert)}
 
 
 def span(database: Database, now: float) -> tuple[float, float] | None:

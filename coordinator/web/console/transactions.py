@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 from coordinator.modes import MODE_NAMES, views
 from coordinator.modes.record import State
 from coordinator.modes.views import View
-from coordinator.service import fields, overview, queries
+from coordinator.service import fields, overview, queries, row_locks
 from coordinator.service.operations.schemas import FilterSchema
 from coordinator.service.schemas import ListQuerySchema
 from coordinator.store import listing, nodes
@@ -70,6 +70,7 @@ def show(id: str) -> str:
     rules, view = queries.read(database, id), queries.describe(database, id)
     # A sweep may flag a row whose record it cannot work on.
     flagged = None if view["stuck"] else next((one.cause for one in listing.by_ids(database, [id])), None)
+    flagged = flagged or row_locks.cause(database, id, context.now())
     first = _first_branch(view)
     branches = view["branches"][first : first + BRANCHES_PER_PAGE]
     calls = [*branches, view["notification"]] if "notification" in view else branches
