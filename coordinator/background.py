@@ -19,6 +19,7 @@ from coordinator.runtime import Runtime, open_store
 from coordinator.settings import Settings
 from coordinator.store.database import describe_error
 from tcc.errors import RequestError, TCCError
+from tcc.loops import new_event_loop
 
 T = TypeVar("T")
 
@@ -28,14 +29,6 @@ LAST_TASKS_SECONDS = 3.0
 CLOSED_CHECK_SECONDS = 1.0
 
 log = logging.getLogger("tcc.runtime")
-
-
-def new_event_loop() -> asyncio.AbstractEventLoop:
-    if os.name == "nt":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
 
 
 def call_on_loop(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:

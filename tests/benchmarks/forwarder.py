@@ -6,12 +6,12 @@ import sys
 import msgspec
 from granian.server.embed.asyncio import Server
 
-from coordinator.background import new_event_loop
 from coordinator.engine.transports import Request
 from coordinator.engine.transports.http import HttpTransport
 from coordinator.modes.record import DEFAULT_CALL_TIMEOUT
 from coordinator.settings import Settings
 from coordinator.web import server
+from tcc.loops import new_event_loop
 from tcc.protocol import TRANSACTION_HEADER, call_headers, format_time
 
 

@@ -10,6 +10,7 @@ import pytest
 from coordinator import background
 from coordinator.settings import Settings
 from tcc.errors import RequestError
+from tcc.loops import new_event_loop
 
 
 def test_closing_answers_a_thread_whose_work_never_ends(monkeypatch):
@@ -32,7 +33,7 @@ def test_closing_answers_a_thread_whose_work_never_ends(monkeypatch):
 
 @pytest.mark.parametrize("closes_after", [0, 0.2])
 def test_work_that_comes_too_late_for_the_loop_is_answered(closes_after):
-    loop = background.new_event_loop()
+    loop = new_event_loop()
     closer = threading.Timer(closes_after, loop.close)
     closer.start()
     if not closes_after:

@@ -14,6 +14,7 @@ from aio_pika.exceptions import ChannelNotFoundEntity, DeliveryError, PublishErr
 from yarl import URL
 
 from tcc.events.brokers import PREFETCH, UNROUTABLE, BrokerUnavailable, BrokerURLError, Delivery, Message, Queue
+from tcc.loops import new_event_loop
 
 EXCHANGE = "tcc.events"
 
@@ -58,7 +59,7 @@ class AMQPBroker:
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         with self._starting:
             if self._loop is None:
-                self._loop, self._connecting = asyncio.new_event_loop(), asyncio.Lock()
+                self._loop, self._connecting = new_event_loop(), asyncio.Lock()
                 threading.Thread(target=_serve, args=[self._loop], name="tcc-amqp", daemon=True).start()
             future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, _OPERATION_SECONDS), self._loop)
         try:

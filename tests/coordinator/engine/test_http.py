@@ -12,10 +12,10 @@ import time
 
 import pytest
 
-from coordinator.background import new_event_loop
 from coordinator.engine.transports import CallFailed, Request, http
 from coordinator.engine.transports.http import HttpTransport
 from coordinator.settings import Settings
+from tcc.loops import new_event_loop
 from tcc.protocol import MAX_REPLY_BYTES
 from tests.support.certificates import certify
 from tests.support.processes import free_port
