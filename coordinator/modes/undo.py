@@ -18,10 +18,18 @@ class UndoRules(Rules):
 
     def replied(self, event: Replied) -> None:
         if self.transaction.data == "machine":
-            from coordinator.modes.machine.compensation import judged_in_undo  # Loaded only where it is used.
+            from coordinator.modes.machine import compensation  # Loaded only where it is used.
 
-            event = judged_in_undo(event, self.transaction)
+            event = compensation.judged(event, compensation.state_in_undo(self.transaction, event.branch))
         super().replied(event)
+
+    def retry_delay(self, branch: Branch, reply: Reply) -> float:
+        delay = None
+        if self.transaction.data == "machine":
+            from coordinator.modes.machine import compensation, retries
+
+            delay = retries.take_delay(compensation.state_in_undo(self.transaction, branch.name), branch, reply)
+        return super().retry_delay(branch, reply) if delay is None else delay
 
     def succeeded(self, branch: Branch, reply: Reply) -> None:
         raise RuntimeError("an undo sends no action")

@@ -58,10 +58,10 @@ def judged(event: Replied, undoing: State | None) -> Replied:
     return structs.replace(event, reply=structs.replace(reply, outcome=Outcome.REFUSED, message=problem))
 
 
-def judged_in_undo(event: Replied, undo: Transaction) -> Replied:
-    """The same in the linked transaction that undoes a committed instance."""
-    branch = undo.branches.get(event.branch)
+def state_in_undo(undo: Transaction, name: str) -> State | None:
+    """A branch's compensation in the linked transaction that undoes a committed instance, if its rules matter."""
+    branch = undo.branches.get(name)
     if branch is None or "judged_by" not in notes_of(branch):
-        return event
+        return None
     machine, state = notes_of(branch)["judged_by"]
-    return judged(event, instance_of(undo).versions[machine].machine.states[state])
+    return instance_of(undo).versions[machine].machine.states[state]

@@ -24,7 +24,7 @@ class Notes(TypedDict, total=False):
     retries: dict[str, int]  # Made so far, by operation and position of the Retry rule.
     rounds: int  # Of forward recovery.
     inputs: int  # The replacement inputs that the action's body has seen.
-    judged_by: tuple[str, str]  # The compensation's machine and state, if it has a Status. An undo has no flow to ask.
+    judged_by: tuple[str, str]  # The compensation's machine and state, if it has Status or Retry. An undo has no flow.
     undone: str  # The compensation's result as JSON, if it has an Output.
 
 

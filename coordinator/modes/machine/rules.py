@@ -4,9 +4,10 @@ from msgspec import Raw, structs
 
 from coordinator.modes import addresses, retry
 from coordinator.modes.events import Repair, Replied, Reply
-from coordinator.modes.machine import journal, plans, verdicts, view
+from coordinator.modes.machine import journal, plans, retries, verdicts, view
 from coordinator.modes.machine.compensation import compensation_body, judged, undoing_state
-from coordinator.modes.machine.definition import RetryRule, Status
+from coordinator.modes.machine.definition import State as MachineState
+from coordinator.modes.machine.definition import Status
 from coordinator.modes.machine.expressions import ExpressionError
 from coordinator.modes.machine.journal import answer_of, notes_of
 from coordinator.modes.machine.replay import Replay
@@ -65,7 +66,7 @@ class MachineRules(Rules):
                 branch.progress.closed = notes_of(branch)["detached"] = True
             else:
                 replay.newest = task.name
-            if (undoing := undoing_state(task)) and undoing.statuses:
+            if (undoing := undoing_state(task)) and (undoing.statuses or undoing.retries):
                 notes_of(branch)["judged_by"] = (task.visit.run.machine.name, undoing.name)
             if flow.inputs_taken:
                 notes_of(branch)["inputs"] = flow.inputs_taken
@@ -108,19 +109,15 @@ class MachineRules(Rules):
         if reply.outcome is Outcome.PENDING:
             return False
         journal.note_failure(branch, reply)
-        if (found := self._retry_rule(branch, reply)) is None:
+        if (are_spent := retries.are_spent(self._state_called(branch), branch, reply)) is None:
             # A Python method that has raised may have done half its work, and has no barrier to make a repeat safe.
             has_raised = reply.status == 500 and addresses.is_local(branch.plan.url)
             return has_raised or super().gives_up(branch, reply)
-        return notes_of(branch).get("retries", {}).get(found[0], 0) >= found[1].max_attempts
+        return are_spent
 
     def retry_delay(self, branch: Branch, reply: Reply) -> float:
-        if (found := self._retry_rule(branch, reply)) is not None:
-            (key, rule), retries = found, notes_of(branch).setdefault("retries", {})
-            if (made := retries.get(key, 0)) < rule.max_attempts:
-                retries[key] = made + 1
-                return min(rule.delay(made), retry.LONGEST_RETRY_AFTER_SECONDS)
-        return super().retry_delay(branch, reply)
+        delay = retries.take_delay(self._state_called(branch), branch, reply)
+        return super().retry_delay(branch, reply) if delay is None else delay
 
     def retry_later(self, branch: Branch, reply: Reply) -> None:
         is_decided = self.transaction.state is not State.RUNNING
@@ -130,13 +127,10 @@ class MachineRules(Rules):
         else:
             super().retry_later(branch, reply)
 
-    def _retry_rule(self, branch: Branch, reply: Reply) -> tuple[str, RetryRule] | None:
-        task, operation = self._replay.flow.calls.get(branch.name), branch.progress.operation
-        state = None if task is None else task.visit.state if operation == ACTION else undoing_state(task)
-        if state is None or reply.outcome is Outcome.PENDING:
+    def _state_called(self, branch: Branch) -> MachineState | None:
+        if (task := self._replay.flow.calls.get(branch.name)) is None:
             return None
-        error = journal.error_in(reply)
-        return next(((f"{operation} {n}", rule) for n, rule in enumerate(state.retries) if rule.matches(error)), None)
+        return task.visit.state if branch.progress.operation == ACTION else undoing_state(task)
 
     def _hand_to_flow(self, branch: Branch) -> None:
         flow, is_running = self._replay.flow, self.transaction.state is State.RUNNING

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from coordinator.modes import rules_for
-from coordinator.modes.events import Abort, Complete, Reply, Resolve
+from coordinator.modes.events import Abort, Complete, Replied, Reply, Resolve
 from coordinator.modes.record import RESULT_DROPPED
 from coordinator.modes.undo import undo_of
 from tcc.errors import RequestError
@@ -323,6 +323,19 @@ def test_undo_compensates_each_element_with_its_own_body():
     undo = rules_for(undo_of(original.rules, "u" * 32, original.now))
     [first] = undo.plan_calls(original.now, "node")
     assert bytes(undo.transaction.branches[first.branch].plan.operations["compensate"].body) == b'[1,"b"]'
+
+
+def test_undo_waits_as_the_compensations_retry_rule_says_and_then_goes_on():
+    rule = {"Exceptions": ["Busy"], "IntervalSeconds": 100, "MaxAttempts": 2, "BackoffRate": 3}
+    original = Driver(machine({"A": task("a", CompensateState="Undo"), "Undo": task("undo", Retry=[rule])})).run()
+    undo, now, waits = rules_for(undo_of(original.rules, "u" * 32, original.now)), original.now, []
+    for _ in range(3):
+        [sent] = undo.plan_calls(now, "node")
+        undo.replied(Replied(sent.branch, sent.operation, sent.attempt, refused("Busy")))
+        waits.append(undo.wake_at() - now)
+        now = undo.wake_at()
+    assert waits[:2] == [100, 300]
+    assert 0 < waits[2] < 2
 
 
 def test_undo_is_refused_when_an_update_has_no_compensation():

@@ -1,0 +1,34 @@
+"""A state's `Retry` rules, applied to the call that its branch has under way."""
+
+from coordinator.modes.events import Reply
+from coordinator.modes.machine.definition import RetryRule, State
+from coordinator.modes.machine.journal import error_in, notes_of
+from coordinator.modes.record import Branch
+from coordinator.modes.retry import LONGEST_RETRY_AFTER_SECONDS
+from tcc.protocol import Outcome
+
+
+def are_spent(state: State | None, branch: Branch, reply: Reply) -> bool | None:
+    """None if no rule matches the failure."""
+    if (found := _matching_rule(state, branch, reply)) is None:
+        return None
+    key, rule = found
+    return notes_of(branch).get("retries", {}).get(key, 0) >= rule.max_attempts
+
+
+def take_delay(state: State | None, branch: Branch, reply: Reply) -> float | None:
+    """Counts one retry and gives the wait before it, unless no rule has one left."""
+    if (found := _matching_rule(state, branch, reply)) is None:
+        return None
+    (key, rule), retries = found, notes_of(branch).setdefault("retries", {})
+    if (made := retries.get(key, 0)) >= rule.max_attempts:
+        return None
+    retries[key] = made + 1
+    return min(rule.delay(made), LONGEST_RETRY_AFTER_SECONDS)
+
+
+def _matching_rule(state: State | None, branch: Branch, reply: Reply) -> tuple[str, RetryRule] | None:
+    if state is None or reply.outcome is Outcome.PENDING:
+        return None
+    error, operation = error_in(reply), branch.progress.operation
+    return next(((f"{operation} {n}", rule) for n, rule in enumerate(state.retries) if rule.matches(error)), None)
