@@ -4,13 +4,13 @@ import flask
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from coordinator.modes import MODE_NAMES, views
+from coordinator.modes import MODE_NAMES, dtm, views
 from coordinator.modes.record import State
 from coordinator.modes.views import View
 from coordinator.service import fields, overview, queries, row_locks
 from coordinator.service.operations.schemas import FilterSchema
 from coordinator.service.schemas import ListQuerySchema
-from coordinator.store import listing, nodes
+from coordinator.store import listing, nodes, reads
 from coordinator.web.console import context, graph, timeline, trouble
 from tcc import exact_json
 from tcc.errors import RequestError
@@ -37,6 +37,8 @@ def index() -> ResponseReturnValue:
         found = listing.with_prefix(database, search, PAGE_SIZE + 1) if is_name(search) else []
         if found and found[0].head.id == search:
             return flask.redirect(flask.url_for(".show", id=search))
+        if reads.versions(database, [id := dtm.id_for(search)]):
+            return flask.redirect(flask.url_for(".show", id=id))
         page = {"transactions": [_summary(one) for one in found[:PAGE_SIZE]], "next": None}
     else:
         found, page = [], queries.list_page(database, query)

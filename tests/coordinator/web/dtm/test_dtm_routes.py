@@ -216,6 +216,14 @@ def test_the_flask_app_serves_them_too(start, tmp_path, recorder, guarded):
     assert Dtm(server.url, recorder).get("newGid").status_code == 401
 
 
+def test_the_console_finds_a_gid_that_is_stored_under_a_hash(dtm, recorder, shared_coordinator):
+    dtm.post("submit", dtm.saga("a", gid="order #7/1"), wait_result=True)
+
+    page = requests.get(f"{shared_coordinator.url}/console/transactions", {"id": "order #7/1"}, timeout=60)
+
+    assert page.url.endswith(f"/console/transactions/{recorder.calls()[0].transaction_id}")
+
+
 def test_no_odd_value_in_any_field_is_a_500(guarded):
     coordinator, recorder, key = guarded
     dtm = Dtm(f"{coordinator.url}/key/{key}", recorder)
