@@ -22,6 +22,7 @@ import tcc.check
 from tcc import exact_json
 from tcc.check import Finding, Probe, Status, Target, junit_xml
 from tcc.check.runner import ROUNDS
+from tcc.client.base import checked_ca_file
 
 _STYLES = {Status.PASSED: "green", Status.FAULT: "bold red", Status.SKIPPED: "dim", Status.UNCHECKED: "yellow"}
 _HEADER = re.compile(r"([\w-]+):\s*([ -~]*)", re.ASCII)
@@ -58,6 +59,13 @@ def _json(_context: click.Context, _parameter: click.Parameter, value: str | Non
     return data
 
 
+def _ca_file(_context: click.Context, _parameter: click.Parameter, file: str | None) -> str | None:
+    try:
+        return checked_ca_file(file) if file else None
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def _headers(_context: click.Context, _parameter: click.Parameter, lines: Sequence[str]) -> dict[str, str]:
     matches = [match for line in lines if (match := _HEADER.fullmatch(line.strip()))]
     if len(matches) < len(lines) or any(match[1].lower().startswith("tcc-") for match in matches):
@@ -74,7 +82,7 @@ def _headers(_context: click.Context, _parameter: click.Parameter, lines: Sequen
 @click.option("--confirm", is_flag=True, help="Also run the cases that confirm. Their effects stay.")
 @click.option("--other-payload", callback=_json, metavar="JSON", help="A second valid body, for a changed repeat.")
 @click.option("--header", "headers", multiple=True, callback=_headers, metavar="'NAME: VALUE'", help="Repeatable.")
-@click.option("--ca-file", type=click.Path(exists=True, dir_okay=False), help="The CA to trust for https.")
+@click.option("--ca-file", envvar="TCC_CA_FILE", callback=_ca_file, metavar="FILE", help="PEM certificates to trust.")
 @click.option("--rounds", type=click.IntRange(1, 1000), default=ROUNDS, show_default=True, help="Runs of each race.")
 @click.option("--timeout", type=click.FloatRange(0.1, 3600), default=10, show_default=True, help="Seconds a call.")
 @click.option("--junit", type=click.File("wb", lazy=False), metavar="FILE", help="Also write JUnit XML.")

@@ -14,7 +14,7 @@ from tcc.events import Relay, run
 @database_option
 @click.option("--broker", envvar="TCC_BROKER", metavar="URL", help="Default: TCC_BROKER, else sqlite:///tcc-broker.db.")
 @click.option("--url", envvar="TCC_URL", metavar="URL", help="The coordinator, for submitted transactions.")
-@click.option("--ca-file", type=click.Path(exists=True, dir_okay=False), help="PEM certificates to trust for --url.")
+@click.option("--ca-file", metavar="FILE", help="PEM certificates to trust for --url. Default: TCC_CA_FILE.")
 def relay(database: str, broker: str | None, url: str | None, ca_file: str | None) -> None:
     """Deliver the messages in a service's outbox, until stopped. Several relays may run."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -45,12 +45,11 @@ def connected(command: Command) -> Command:
             message = "the token is missing or wrong; set TCC_TOKEN" if error.status == 401 else str(error)
             raise Failure(message, _exit_code(error)) from None
 
-    file = click.Path(exists=True, dir_okay=False)
     for option in (
         click.option("--json", "as_json", is_flag=True, help="Print JSON."),
         click.option("--url", metavar="URL", help="The coordinator. Default: TCC_URL, else http://127.0.0.1:8470."),
         click.option("--token", metavar="TOKEN", help="Default: TCC_TOKEN, which other users cannot see."),
-        click.option("--ca-file", envvar="TCC_CA_FILE", type=file, help="PEM certificates to trust."),
+        click.option("--ca-file", metavar="FILE", help="PEM certificates to trust. Default: TCC_CA_FILE."),
     ):
         run = option(run)
     return run

@@ -6,7 +6,6 @@ from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Protocol
-from urllib.parse import unquote_plus
 
 from msgspec import Raw
 
@@ -17,10 +16,10 @@ from coordinator.modes.events import Reply
 from coordinator.modes.record import ABSENT, NOTIFY, RESULT_DROPPED, Branch, Operation, Plan
 from coordinator.modes.rules import Rules
 from tcc import exact_json, protocol
+from tcc.echoes import without_secrets
 from tcc.protocol import MAX_REPLY_BYTES, Outcome
 
 EXCERPT_LENGTH = 300
-_SHORTEST_SECRET = 6
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _CODE = re.compile(r"[A-Za-z0-9_.:$-]{1,200}")
 _HTML_PAGE = re.compile(r"[\s\ufeff]*<(!doctype html|html|head|title|body|h1)\b", re.IGNORECASE)
@@ -90,8 +89,8 @@ def read_response(plan: Plan | None, operation: str, response: Response, now: fl
     if outcome is not Outcome.DONE:
         reply.message, reply.code = _explanation(response.body)
         reply.retry_after = _seconds(response.retry_after, now)
-        for secret in _secrets(plan) if plan else ():  # Error pages like to echo the request.
-            reply.message = reply.message.replace(secret, "[hidden]")
+        if plan:
+            reply.message = without_secrets(reply.message, plan.headers.values(), addresses.urls_of(plan))
         reply.message = excerpt(reply.message)
     elif operation in _KEEPS_RESULT:
         if response.children:
@@ -111,15 +110,6 @@ def excerpt(text: str) -> str:
     """One short line that is safe to store, log and show."""
     line = _UNPRINTABLE.sub(" ", text[: EXCERPT_LENGTH * 8]).strip().encode(errors="replace").decode()
     return line if len(line) <= EXCERPT_LENGTH else line[: EXCERPT_LENGTH - 1] + "…"
-
-
-def _secrets(plan: Plan) -> list[str]:
-    """The values of the branch's headers and of its URLs' queries, the longest first."""
-    found = {form for value in plan.headers.values() for form in (value, value.rpartition(" ")[2])}
-    for url in addresses.urls_of(plan):
-        values = [pair.split("=", 1)[-1] for pair in url.partition("?")[2].split("&")]
-        found.update(values, map(unquote_plus, values))
-    return sorted((text for text in found if len(text) >= _SHORTEST_SECRET), key=lambda text: (-len(text), text))
 
 
 def _classify(plan: Plan, operation: str, response: Response) -> Outcome:

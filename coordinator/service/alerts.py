@@ -1,17 +1,16 @@
 """Posts stored alerts to the alert URL, at least once. Many about one participant become one."""
 
 import logging
-import ssl
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import requests
-from requests.adapters import HTTPAdapter
 
 from coordinator.engine.clock import Clock
 from coordinator.settings import Settings
 from coordinator.store import alerts
 from coordinator.store.database import Database
+from tcc.client.adapter import DeadlineAdapter
 from tcc.protocol import format_time
 
 SINGLE_UP_TO = 3
@@ -34,10 +33,8 @@ class Alerter:
         self._clock = clock
         self._pause = self._sent_at = 0.0
         self._session = requests.Session()
-        if settings.ca_file:  # requests adds the public roots to these, where `verify=` would replace them.
-            adapter = HTTPAdapter()
-            adapter.init_poolmanager(1, 1, ssl_context=ssl.create_default_context(cafile=settings.ca_file))
-            self._session.mount("https://", adapter)
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, DeadlineAdapter(settings.ca_file, connections=1))
 
     def deliver(self) -> None:
         """Blocks."""

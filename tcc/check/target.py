@@ -10,11 +10,11 @@ import requests
 
 from tcc import exact_json, protocol
 from tcc.client.adapter import DeadlineAdapter, root_cause
+from tcc.echoes import without_secrets
 from tcc.protocol import Outcome
 
 ATTEMPTS_ON_ERROR = 4
 EXCERPT_CHARACTERS = 100
-SHORTEST_SECRET = 6
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Target:
             protocol.CONFIRM: protocol.CONFIRM,
             protocol.CANCEL: protocol.COMPENSATE if saga else protocol.CANCEL,
         }
-        self._adapter = DeadlineAdapter(pool_maxsize=16)
+        self._adapter = DeadlineAdapter(self.ca_file, connections=16)
 
     def call(
         self,
@@ -105,21 +105,16 @@ class Target:
     def send(self, request: requests.PreparedRequest) -> Answer:
         began = time.monotonic()
         try:
-            response = self._adapter.send(request, timeout=self.timeout, verify=self.ca_file or True)
-            body = response.content if response.status_code < 300 else self._without_secrets(response.content)
+            response = self._adapter.send(request, timeout=self.timeout)
+            body = response.content
+            if response.status_code >= 300:
+                body = without_secrets(body.decode(errors="replace"), self.headers.values(), [response.url]).encode()
             return Answer(response.status_code, body, time.monotonic() - began)
         except requests.RequestException as error:
             return Answer(None, root_cause(error).encode())
 
     def close(self) -> None:
         self._adapter.close()
-
-    def _without_secrets(self, body: bytes) -> bytes:
-        """Error pages like to echo the request, and reports end up in the logs of CI."""
-        for value in self.headers.values():
-            if len(secret := value.rpartition(" ")[2]) >= SHORTEST_SECRET:
-                body = body.replace(secret.encode(), b"[hidden]")
-        return body
 
 
 def excerpt(text: str) -> str:

@@ -3,6 +3,7 @@
 import http.client
 import io
 import socket
+import ssl
 import time
 from typing import Any
 
@@ -13,18 +14,28 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 
 class DeadlineAdapter(HTTPAdapter):
+    def __init__(self, ca_file: str | None, connections: int) -> None:
+        # requests adds the public authorities to these, where `verify=` would replace them.
+        self._trust: dict[str, Any] = {"ssl_context": ssl.create_default_context(cafile=ca_file)} if ca_file else {}
+        super().__init__(pool_maxsize=connections)
+
     def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
-        super().init_poolmanager(*arguments, **options)
+        super().init_poolmanager(*arguments, **(options | self._trust))
         self.poolmanager.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
 
 
 def root_cause(error: BaseException) -> str:
     """The words of the innermost error, such as "Connection refused", without the layers that requests adds."""
-    while (inner := error.__cause__ or error.__context__) and not _is_from_socket(error):
-        error = inner
+    error = innermost(error)
     if type(error) is http.client.BadStatusLine:  # Its words are the raw bytes, usually those of a TLS alert.
         return "the reply is not HTTP; the address may need https://"
     return getattr(error, "strerror", None) or str(error)
+
+
+def innermost(error: BaseException) -> BaseException:
+    while (inner := error.__cause__ or error.__context__) and not _is_from_socket(error):
+        error = inner
+    return error
 
 
 def _is_from_socket(error: BaseException) -> bool:

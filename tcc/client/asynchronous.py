@@ -14,11 +14,11 @@ from pyreqwest.exceptions import RequestError as TransportError
 
 from tcc.client.base import CONNECT_SECONDS, BaseClient
 from tcc.client.block import Block
-from tcc.client.exchange import Answer, Enqueue, Flow, NoAnswer, Reply, Send, Sleep, T
+from tcc.client.exchange import Answer, Enqueue, Flow, NoAnswer, Reply, Send, Sleep, T, Untrusted
 from tcc.client.operations import Operations
 from tcc.client.plans import Branch, BranchOptions, Options
 from tcc.errors import RequestError
-from tcc.pools import never_connected, open_pool, root_cause
+from tcc.pools import is_untrusted, never_connected, open_pool, root_cause, trusting
 
 P = ParamSpec("P")
 
@@ -65,9 +65,8 @@ class AsyncClient(BaseClient):
             response = await request.timeout(timedelta(seconds=timeout)).build().send()
             return Reply(response.status, response.headers, bytes(await response.bytes()))
         except TransportError as error:
-            raise NoAnswer(
-                f"no answer from {self.url}: {root_cause(error)}", sent=not never_connected(error)
-            ) from error
+            kind = Untrusted if is_untrusted(error) else NoAnswer
+            raise kind(f"no answer from {self.url}: {root_cause(error)}", sent=not never_connected(error)) from error
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -96,7 +95,7 @@ class AsyncClient(BaseClient):
     def _builder(self) -> ClientBuilder:
         builder = ClientBuilder().follow_redirects(False).no_proxy().connect_timeout(timedelta(seconds=CONNECT_SECONDS))
         if self._ca_file:
-            builder = builder.add_root_certificate_pem(Path(self._ca_file).read_bytes())
+            builder = trusting(builder, self._ca_file)
         if self._cert_file:
             files = filter(None, (self._cert_file, self._key_file))
             builder = builder.identity_pem(b"\n".join(Path(file).read_bytes() for file in files))

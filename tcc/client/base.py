@@ -1,6 +1,7 @@
 """What both clients know about their coordinator."""
 
 import os
+import ssl
 import sys
 import time
 from pathlib import Path
@@ -23,7 +24,7 @@ class BaseClient:
         cert_file: str | Path | None = None,
         key_file: str | Path | None = None,
     ) -> None:
-        """`url` and `token` default to `TCC_URL` and `TCC_TOKEN`. Silence is retried for `retry_for` seconds."""
+        """The defaults are `TCC_URL`, `TCC_TOKEN` and `TCC_CA_FILE`. Silence is retried for `retry_for` seconds."""
         self.url = _base_url(url or os.environ.get("TCC_URL") or f"http://127.0.0.1:{DEFAULT_PORT}")
         self.retry_for = retry_for
         self._fixed_headers = {"Content-Type": "application/json", "User-Agent": "tcc-toolkit"}
@@ -34,9 +35,11 @@ class BaseClient:
             self._fixed_headers["Authorization"] = f"Bearer {token}"
         if key_file and not cert_file:
             raise ValueError("key_file needs cert_file")
-        self._ca_file, self._cert_file, self._key_file = (
-            str(Path(file).resolve(strict=True)) if file else None for file in (ca_file, cert_file, key_file)
+        self._cert_file, self._key_file = (
+            str(Path(file).resolve(strict=True)) if file else None for file in (cert_file, key_file)
         )
+        ca_file = ca_file or os.environ.get("TCC_CA_FILE")
+        self._ca_file = checked_ca_file(ca_file) if ca_file else None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"
@@ -55,6 +58,16 @@ class BaseClient:
 
             inject(headers)
         return headers
+
+
+def checked_ca_file(file: str | Path) -> str:
+    path = str(Path(file).resolve())
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError as error:
+        problem = "it holds no certificates in PEM form" if isinstance(error, ssl.SSLError) else error.strerror
+        raise ValueError(f"cannot use the CA file {file}: {problem}") from None
+    return path
 
 
 def _base_url(url: str) -> str:

@@ -1,6 +1,7 @@
 """The blocking client, on requests."""
 
 import os
+import ssl
 import time
 from collections.abc import Callable
 from functools import cached_property, wraps
@@ -9,10 +10,10 @@ from typing import Any, Concatenate, ParamSpec, Self, Unpack
 import requests
 from urllib3.exceptions import MaxRetryError
 
-from tcc.client.adapter import DeadlineAdapter, root_cause
+from tcc.client.adapter import DeadlineAdapter, innermost, root_cause
 from tcc.client.base import CONNECT_SECONDS, BaseClient
 from tcc.client.block import Block
-from tcc.client.exchange import Answer, Flow, NoAnswer, Reply, Send, Sleep, T
+from tcc.client.exchange import Answer, Flow, NoAnswer, Reply, Send, Sleep, T, Untrusted
 from tcc.client.operations import Operations
 from tcc.client.plans import Branch, BranchOptions, Options
 from tcc.errors import RequestError
@@ -85,7 +86,6 @@ class Client(BaseClient):
             response = self._adapter().send(
                 request,
                 timeout=(CONNECT_SECONDS, timeout),
-                verify=self._ca_file or True,
                 cert=(self._cert_file, self._key_file or self._cert_file) if self._cert_file else None,
             )
             return Reply(response.status_code, response.headers, response.content)
@@ -113,14 +113,17 @@ class Client(BaseClient):
         # One per process: parent and child would read each other's replies from a shared socket.
         process = os.getpid()
         return self._adapters.get(process) or self._adapters.setdefault(
-            process, DeadlineAdapter(pool_maxsize=IDLE_CONNECTIONS)
+            process, DeadlineAdapter(self._ca_file, IDLE_CONNECTIONS)
         )
 
     def _silence(self, error: requests.RequestException) -> NoAnswer:
+        cause = f"no answer from {self.url}: {root_cause(error)}"
+        if isinstance(innermost(error), ssl.SSLCertVerificationError):
+            return Untrusted(cause)
         # requests wraps MaxRetryError around failures to connect, and around TLS errors at any point.
         wrapped = error.args[0] if error.args else None
         unsent = isinstance(wrapped, MaxRetryError) and not isinstance(error, requests.exceptions.SSLError)
-        return NoAnswer(f"no answer from {self.url}: {root_cause(error)}", sent=not unsent)
+        return NoAnswer(cause, sent=not unsent)
 
 
 class OpenTransaction(Block):

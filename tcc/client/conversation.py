@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tcc.client.exchange import Answer, Flow, NoAnswer, Reply, Send, Sleep, T
+from tcc.client.exchange import Answer, Flow, NoAnswer, Reply, Send, Sleep, T, Untrusted
 from tcc.errors import OutcomeUnknown, RequestError
 from tcc.protocol import MAX_REQUEST_BYTES
 
@@ -69,7 +69,7 @@ class Conversation:
                 self._may_have_acted |= silence.sent and method != "GET"
                 give_up_at = min(give_up_at, self._now() + self._retry_for, self._deadline)
                 time_left = give_up_at - self._now()
-                if time_left <= 0:
+                if time_left <= 0 or isinstance(silence, Untrusted):
                     raise
             else:
                 self._may_have_acted |= method != "GET"

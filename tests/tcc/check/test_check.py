@@ -213,6 +213,12 @@ def test_a_header_that_an_error_page_echoes_stays_out_of_the_report(recorder, tm
     assert "hunter22" not in result.output + (tmp_path / "check.xml").read_text()
 
 
+def test_a_ca_file_with_no_certificates_is_named(recorder, tmp_path):
+    (tmp_path / "junk.pem").write_text("junk")
+    result = tcc_check(recorder.url, "--ca-file", tmp_path / "junk.pem")
+    assert (result.exit_code, "holds no certificates" in result.output, recorder.calls()) == (2, True, [])
+
+
 def test_a_reply_that_trickles_cannot_hold_the_check(recorder):
     recorder.script("/try", lambda call: Answer(200, (time.sleep(0.02) or b" " for _ in range(600))))
     result = tcc_check(recorder.url, "--timeout", 0.3)

@@ -144,6 +144,40 @@ def test_a_private_authority_and_a_client_certificate(connect, start, tmp_path):
     assert len(server.calls()) == 1
 
 
+@pytest.fixture
+def private_server(start, tmp_path):
+    certify(tmp_path, "server", certify(tmp_path, "ca"))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    return start(Recorder(tls))
+
+
+def test_every_authority_in_the_environments_file_is_trusted(connect, private_server, tmp_path, monkeypatch):
+    certify(tmp_path, "other")
+    bundle = f"# Ours\n{(tmp_path / 'other.pem').read_text()}\n{(tmp_path / 'ca.pem').read_text()}"
+    (tmp_path / "bundle.pem").write_text(bundle, newline="\r\n")
+    monkeypatch.setenv("TCC_CA_FILE", str(tmp_path / "bundle.pem"))
+
+    assert connect(private_server.url, retry_for=0).request("GET", "/") == {}
+
+
+def test_an_untrusted_certificate_is_reported_and_not_tried_again(connect, private_server):
+    client = connect(private_server.url, fake_clock=True)
+
+    with pytest.raises(NoAnswer, match="certificate") as silence:
+        client.request("POST", "/", b"{}")
+
+    assert (silence.value.sent, client.slept, private_server.calls()) == (False, [], [])
+
+
+@pytest.mark.parametrize(("name", "problem"), [("absent.pem", "No such file"), ("junk.pem", "no certificates")])
+def test_an_unusable_ca_file_is_named_at_once(connect, tmp_path, name, problem):
+    (tmp_path / "junk.pem").write_text("junk")
+
+    with pytest.raises(ValueError, match=f"{name}: .*{problem}"):
+        connect("https://127.0.0.1", ca_file=tmp_path / name)
+
+
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n"])
 def test_scenario_21_a_reply_that_trickles_is_cut_off(connect, start):
     def trickle():

@@ -14,7 +14,7 @@ from coordinator.engine.transports import CallFailed, Request, Response, timed_o
 from coordinator.engine.transports.http.handles import IDLE_SECONDS, USER_AGENT
 from coordinator.settings import Settings
 from tcc.errors import TCCError
-from tcc.pools import never_connected, open_pool, root_cause
+from tcc.pools import never_connected, open_pool, root_cause, trusting
 from tcc.protocol import CHILDREN_HEADER, MAX_REPLY_BYTES
 
 PINNED_CLIENTS = 1024
@@ -65,9 +65,7 @@ class TlsCalls:
         builder = builder.gzip(False).brotli(False).zstd(False).deflate(False)
         builder = builder.pool_idle_timeout(timedelta(seconds=IDLE_SECONDS))
         if ca_file := self._settings.ca_file:
-            marker = b"-----BEGIN CERTIFICATE-----"
-            for certificate in Path(ca_file).read_bytes().split(marker)[1:]:
-                builder = builder.add_root_certificate_pem(marker + certificate)
+            builder = trusting(builder, ca_file)
         if client_cert := self._settings.client_cert:
             builder = builder.identity_pem(Path(client_cert).read_bytes())
         return builder
