@@ -1,6 +1,5 @@
 """`tcc check`: the options, and the report for people."""
 
-import json
 import os
 import re
 from collections import Counter
@@ -50,12 +49,12 @@ def _json(_context: click.Context, _parameter: click.Parameter, value: str | Non
         return None
     try:
         data = Path(value[1:]).read_bytes() if value.startswith("@") else value.encode()
-        data = data.decode(json.detect_encoding(data)).strip().encode()
+        data = data.decode("utf-8-sig").strip().encode()
         exact_json.loads(data)
     except OSError as error:
         raise click.BadParameter(f"cannot read {value[1:]}: {error.strerror}") from None
     except ValueError as error:
-        raise click.BadParameter(f"it must be JSON or @FILE ({error})") from None
+        raise click.BadParameter(f"it must be JSON or @FILE, in UTF-8 ({error})") from None
     return data
 
 

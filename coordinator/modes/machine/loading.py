@@ -35,8 +35,8 @@ def read(source: bytes | str) -> Any:
     """JSON or YAML with exact numbers. Raises `ValueError`."""
     if len(source) > MAX_REQUEST_BYTES:
         raise ValueError(f"the text is longer than {MAX_REQUEST_BYTES} bytes")
-    text = source.decode(json.detect_encoding(source)) if isinstance(source, bytes) else source.removeprefix("\ufeff")
     try:
+        text = source.decode("utf-8-sig") if isinstance(source, bytes) else source.removeprefix("\ufeff")
         if _STARTS_AS_JSON.match(text):
             for pattern in _NOT_JSON:
                 text = pattern.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
@@ -44,6 +44,8 @@ def read(source: bytes | str) -> Any:
         from coordinator.modes.machine.yaml_text import read_yaml  # ruamel.yaml is slow to import.
 
         return read_yaml(text)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"the text is not UTF-8 at byte {error.start}; save it as UTF-8") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"bad JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
     except RecursionError:

@@ -173,7 +173,7 @@ def test_credentials_reach_the_participant_and_no_other_server(recorder, start):
     assert {call.headers["Authorization"] for call in elsewhere.calls()} == {None}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_payload_file_arrives_with_its_digits(recorder, tmp_path, encoding):
     recorder.script("/stock/try", 409)
     (tmp_path / "payload.json").write_bytes('{"name": "Zoë", "amount": 1.10}\r\n'.encode(encoding))

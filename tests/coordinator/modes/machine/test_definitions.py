@@ -35,7 +35,7 @@ def faults_of(definition):
     return [str(fault) for fault in faults + check_references(checked, ["child"], ["shop"])]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_yaml_and_json_read_alike_however_they_were_saved(encoding, newline):
     assert load(YAML.replace("\n", newline).encode(encoding))["States"] == {"扣款": PAY}
@@ -47,6 +47,7 @@ def test_yaml_and_json_read_alike_however_they_were_saved(encoding, newline):
     ("text", "cause"),
     [
         ("", "a definition is a map"),
+        ("{}".encode("utf-16"), "save it as UTF-8"),
         ('{/* one\n */ "a" 1}', "line 2, column 9"),
         ('{"a": NaN}', "not a JSON number"),
         ('{"States": {"A": {}, "A": {"Type": "Fail"}}}', "'A' appears twice"),
@@ -59,7 +60,7 @@ def test_yaml_and_json_read_alike_however_they_were_saved(encoding, newline):
         ("a: &a [*a]", "nested"),
         ('{"a": ' + "[" * 100 + "]" * 100 + "}", "nested"),
         ("a0: &a0 " + "x" * 999 + "".join(f"\na{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(40)), "aliases"),
-        ("Comment: 订单".encode("gbk"), "utf-8"),
+        ("Comment: 订单".encode("gbk"), "not UTF-8 at byte 9"),
         ('{"nodes": [{"id": "1"}]}', "stateType"),
     ],
     ids=lambda value: repr(value[:20]),
