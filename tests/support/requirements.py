@@ -1,4 +1,4 @@
-"""Programs that some tests need."""
+"""Programs that some tests need. `SERVER_PATH` is searched first, so that other versions can be tested."""
 
 import glob
 import os
@@ -11,7 +11,8 @@ _OFF_PATH = ["/usr/sbin", "/usr/lib/rabbitmq/bin", *sorted(glob.glob("/usr/lib/p
 
 def need(program, package):
     """The program's path. Without it the test is skipped, or fails in CI."""
-    path = shutil.which(program, path=os.pathsep.join([*_OFF_PATH, os.environ["PATH"]]))
+    places = filter(None, [os.environ.get("SERVER_PATH"), *_OFF_PATH, os.environ["PATH"]])
+    path = shutil.which(program, path=os.pathsep.join(places))
     if path is None:
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop(f"{program} is not installed (Debian package: {package})")
