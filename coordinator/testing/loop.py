@@ -3,7 +3,8 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from heapq import heappop, heappush
 from itertools import count
@@ -67,17 +68,13 @@ class VirtualLoop:
 
     def run(self, until: Callable[[], object], deadline: float = math.inf) -> bool:
         """Runs until the condition holds, which is True, or until the deadline. Raises what was given to `fail`."""
-        outer = asyncio._get_running_loop()
-        asyncio._set_running_loop(self._as_loop)
-        try:
+        with _as_running(self._as_loop):
             while True:
                 self._run_ready()
                 if until():
                     return True
                 if not self._move_to_next_timer(deadline):
                     return False
-        finally:
-            asyncio._set_running_loop(outer)
 
     def fail(self, error: BaseException) -> None:
         """Ends `run` with this error, from code whose caller would swallow it."""
@@ -165,3 +162,19 @@ class VirtualLoop:
     def _check(self, task: "asyncio.Task[Any]") -> None:
         if not task.cancelled() and (error := task.exception()):
             self.fail(error)
+
+
+@contextmanager
+def _as_running(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Sets aside the loop and the task of an async test. From Python 3.14 a thread has only one current task."""
+    outer = asyncio._get_running_loop()
+    task = asyncio.current_task() if outer else None
+    if task:
+        asyncio._leave_task(task.get_loop(), task)
+    asyncio._set_running_loop(loop)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(outer)
+        if task:
+            asyncio._enter_task(task.get_loop(), task)
