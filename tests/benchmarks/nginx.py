@@ -7,7 +7,8 @@ import requests
 
 from tests.benchmarks.contenders import Witness
 from tests.support.certificates import certify
-from tests.support.processes import Process, free_port
+from tests.support.ports import free_port
+from tests.support.processes import Process
 from tests.support.requirements import need
 
 ECHO_MODULE = Path("/usr/lib/nginx/modules/ngx_http_echo_module.so")

@@ -14,7 +14,8 @@ from tests.benchmarks.callers import Callers
 from tests.benchmarks.contenders import Contender, Witness
 from tests.benchmarks.fill import fill
 from tests.benchmarks.load import wrk
-from tests.support.processes import ROOT, CoordinatorProcess, Gunicorn, Process, free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.processes import ROOT, CoordinatorProcess, Gunicorn, Process, wait_until
 
 CALLERS = 64
 DBOS_CALLS = {"tcc": 4, "saga": 2, "local": 0}

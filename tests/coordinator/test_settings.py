@@ -6,7 +6,8 @@ import pytest
 
 from coordinator import create_app
 from coordinator.settings import Settings, SettingsError, load_settings
-from tests.support.processes import ROOT, free_port, run_tcc
+from tests.support.ports import free_port
+from tests.support.processes import ROOT, run_tcc
 
 
 def test_arguments_beat_variables_and_variables_beat_the_file(tmp_path, monkeypatch):

@@ -13,7 +13,8 @@ from sqlalchemy import create_engine
 
 from coordinator.settings import load_settings
 from tests.support.api import post, tcc
-from tests.support.processes import ROOT, Gunicorn, Process, environment, free_port
+from tests.support.ports import free_port
+from tests.support.processes import ROOT, Gunicorn, Process, environment
 from tests.support.recorder import Answer
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

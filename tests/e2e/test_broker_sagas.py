@@ -15,7 +15,8 @@ from tcc.events.calls import REPLY_QUEUE
 from tcc.protocol import new_id, sign
 from tests.support.events import Service, record
 from tests.support.ledger import Ledger
-from tests.support.processes import ROOT, CoordinatorProcess, Process, free_port, run_tcc, wait_until
+from tests.support.ports import free_port
+from tests.support.processes import ROOT, CoordinatorProcess, Process, run_tcc, wait_until
 from tests.support.recorder import Answer
 
 SECRET = "s3cret"

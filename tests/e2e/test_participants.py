@@ -12,7 +12,8 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from tcc import Aborted, Branch, Participant, Pending, Refused, Step, protocol
 from tests.support.ledger import Ledger, effect
-from tests.support.processes import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.processes import wait_until
 
 
 @contextmanager

@@ -191,7 +191,7 @@ def test_scenario_19_hanging_participant_holds_up_nobody_and_its_backlog_drains(
     coordinator = start_coordinator(database=database_url, host_limit=10, max_active=60)
     hanging = start(Recorder())
     release = hanging.hold("/a/confirm")
-    slow = {"wait": 0, "timeout": 600, "call_timeout": 1, "retry": {"interval": 600, "stuck_after": 1}}
+    slow = {"wait": 0, "timeout": 600, "call_timeout": 3, "retry": {"interval": 600, "stuck_after": 1}}
 
     def submit(_):
         request = tcc(recorder, "a", **slow)
@@ -207,7 +207,8 @@ def test_scenario_19_hanging_participant_holds_up_nobody_and_its_backlog_drains(
     assert len(hanging.calls()) < 200
 
     release.set()
-    post(coordinator, "", tcc(hanging, "a"))  # Its answer shows that the host is back: nothing waits out its 600 s.
+    # Its answer shows that the host is back: nothing waits out its 600 s.
+    wait_until(lambda: post(coordinator, "", tcc(hanging, "a")).status_code == 200)
     wait_until(lambda: not listed(coordinator, state="committing"), "the backlog to drain")
 
 

@@ -13,7 +13,8 @@ from coordinator.cli.check import check
 from participants_template import create
 from tcc import Aborted, Branch, Step
 from tests.support.databases import new_database
-from tests.support.processes import CoordinatorProcess, Process, environment, free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.processes import CoordinatorProcess, Process, environment, wait_until
 
 SECRET = "shared by both sides"
 SERVICE = [sys.executable, "-m", "stock"]

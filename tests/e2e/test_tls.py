@@ -9,7 +9,8 @@ from sqlalchemy import create_engine
 from tcc import Branch, Client, events, protocol
 from tests.support.api import post, tcc
 from tests.support.certificates import certify
-from tests.support.processes import TCC, Process, free_port, run_tcc
+from tests.support.ports import free_port
+from tests.support.processes import TCC, Process, run_tcc
 from tests.support.recorder import Recorder
 
 

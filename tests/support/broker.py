@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.requirements import need
 
 _VIRTUAL_HOSTS = 40
@@ -32,7 +33,7 @@ class RabbitMQServer:
 
     def __enter__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="tcc-rabbitmq-"))
-        self.port, self._mapper_port, self._node_port = _free_ports(3)
+        self.port, self._mapper_port, self._node_port = free_port(), free_port(), free_port()
         try:
             self._configure()
             self._mapper = self._spawn("epmd", "-port", str(self._mapper_port), "-address", "127.0.0.1")
@@ -124,11 +125,6 @@ def _end(process, signal_number):
     if process is not None:
         process.send_signal(signal_number)
         process.wait()
-
-
-def _free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 @pytest.fixture(scope="session")

@@ -15,13 +15,12 @@ import pytest
 import requests
 
 from tcc import Client
+from tests.support.ports import free_port
 from tests.support.recorder import Recorder
 
 ROOT = Path(__file__).parents[2]
 TCC = [sys.executable, "-m", "coordinator.cli"]
 PATIENCE_SECONDS = 60
-
-_ports_given = set()
 
 
 def wait_until(condition, what=None, timeout=PATIENCE_SECONDS):
@@ -34,16 +33,6 @@ def wait_until(condition, what=None, timeout=PATIENCE_SECONDS):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.1)
     return value
-
-
-def free_port():
-    """A loopback port that nothing listens on, and that this process has not been given before."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
-            return port
 
 
 def is_listening(port):

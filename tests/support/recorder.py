@@ -17,6 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from tcc import exact_json
+from tests.support.ports import free_port
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Recorder:
 
     def __init__(self, tls=None):
         self.default = Answer()
-        self.port = 0
+        self.port = free_port()
         self._tls = tls
         self._scripts = {}
         self._calls = []
@@ -98,7 +99,6 @@ class Recorder:
         self._server = _Server(self)
         if self._tls:
             self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
-        self.port = self._server.server_address[1]
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 

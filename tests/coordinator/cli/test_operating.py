@@ -11,7 +11,8 @@ from click.testing import CliRunner
 
 from coordinator.cli import bulk, main, remote
 from tests.support.incidents import Incidents
-from tests.support.processes import ROOT, TCC, environment, free_port
+from tests.support.ports import free_port
+from tests.support.processes import ROOT, TCC, environment
 from tests.support.recorder import Answer
 
 

@@ -18,7 +18,7 @@ from coordinator.settings import Settings
 from tcc.loops import new_event_loop
 from tcc.protocol import MAX_REPLY_BYTES
 from tests.support.certificates import certify
-from tests.support.processes import free_port
+from tests.support.ports import free_port
 from tests.support.recorder import Answer, Recorder
 
 

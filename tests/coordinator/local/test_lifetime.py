@@ -16,7 +16,8 @@ from sqlalchemy.exc import OperationalError
 from coordinator import Coordinator, Saga
 from coordinator.settings import SettingsError
 from tcc import OutcomeUnknown, Pending, RequestError
-from tests.support.processes import Gunicorn, Process, free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.processes import Gunicorn, Process, wait_until
 
 SCRIPT = """
 import json, sys, time

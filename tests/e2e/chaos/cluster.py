@@ -10,7 +10,8 @@ from sqlalchemy import Engine, NullPool, create_engine
 from tests.e2e.chaos import bank
 from tests.e2e.chaos.transfers import BANKS
 from tests.support.databases import PostgresServer
-from tests.support.processes import ROOT, CoordinatorProcess, Process, free_port
+from tests.support.ports import free_port
+from tests.support.processes import ROOT, CoordinatorProcess, Process
 
 COORDINATORS = 3
 

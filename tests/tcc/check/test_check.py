@@ -8,7 +8,8 @@ from click.testing import CliRunner
 from coordinator.cli import main
 from tcc.check import Fault, Probe, Status, Target, check
 from tcc.check.cases import CASES
-from tests.support.processes import ROOT, free_port
+from tests.support.ports import free_port
+from tests.support.processes import ROOT
 from tests.support.recorder import Answer
 from tests.tcc.check import participants as p
 

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from tcc import Branch
-from tests.support.processes import ROOT, Process, free_port, run_tcc
+from tests.support.ports import free_port
+from tests.support.processes import ROOT, Process, run_tcc
 from tests.support.requirements import need
 
 EXAMPLE = (ROOT / "docs/examples/node_participant.mjs").read_text()

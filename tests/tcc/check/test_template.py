@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from participants_template import create
-from tests.support.processes import Process, free_port, run_tcc
+from tests.support.ports import free_port
+from tests.support.processes import Process, run_tcc
 
 
 @pytest.mark.parametrize(("kind", "cases"), [("tcc", 19), ("saga", 12)])

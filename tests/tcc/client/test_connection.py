@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from tcc import Branch, Client, RequestError, Step
 from tcc.client import NoAnswer, Reply
 from tests.support.certificates import certify
-from tests.support.processes import free_port
+from tests.support.ports import free_port
 from tests.support.recorder import Answer, Recorder
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tcc import Aborted, AsyncClient, Branch, OutcomeUnknown, RequestError
 from tcc.client import NoAnswer
-from tests.support.processes import free_port
+from tests.support.ports import free_port
 from tests.support.recorder import Answer
 
 SUBMIT = "/v1/transactions"

@@ -10,7 +10,8 @@ import pytest
 from tcc.events import kept, outbox
 from tcc.events.brokers import PREFETCH, UNROUTABLE, BrokerUnavailable, BrokerURLError, Message, Queue, open_broker
 from tests.support.events import Service, record
-from tests.support.processes import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
