@@ -118,11 +118,12 @@ class Client(BaseClient):
 
     def _silence(self, error: requests.RequestException) -> NoAnswer:
         cause = f"no answer from {self.url}: {root_cause(error)}"
-        if isinstance(innermost(error), ssl.SSLCertVerificationError):
-            return Untrusted(cause)
+        is_tls_error = isinstance(error, requests.exceptions.SSLError)
+        if is_tls_error and isinstance(innermost(error), ssl.SSLCertVerificationError):
+            return Untrusted(cause, sent=False)
         # requests wraps MaxRetryError around failures to connect, and around TLS errors at any point.
         wrapped = error.args[0] if error.args else None
-        unsent = isinstance(wrapped, MaxRetryError) and not isinstance(error, requests.exceptions.SSLError)
+        unsent = isinstance(wrapped, MaxRetryError) and not is_tls_error
         return NoAnswer(cause, sent=not unsent)
 
 

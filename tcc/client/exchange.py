@@ -25,9 +25,6 @@ class NoAnswer(TCCError):
 class Untrusted(NoAnswer):
     """The server's certificate was turned down. Asking again would only put off the news."""
 
-    def __init__(self, cause: str, sent: bool = False) -> None:
-        super().__init__(cause, sent)
-
 
 # What an exchange returned or raised. One in this process raises `RequestError` once its coordinator is closed.
 Answer = Reply | NoAnswer | RequestError
