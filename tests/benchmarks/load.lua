@@ -10,7 +10,7 @@ ffi.cdef([[
 local SIGINT, NEVER_MS = 2, 1e7
 local clock = ffi.new("struct bench_time")
 local templates, latencies, started = {}, {}, 0
-local duration, status_expected, marker, random_ids, began, sent_at, worker
+local duration, status_expected, marker, random_ids, began, sent_at, is_over, worker
 
 local function now()
   ffi.C.gettimeofday(clock, nil)
@@ -38,7 +38,7 @@ end
 
 function delay()
   began = began or now()
-  if now() - began >= duration then
+  if is_over then
     return NEVER_MS
   end
   started = started + 1
@@ -62,7 +62,8 @@ function response(status, _, body)
     wrong = wrong + 1
     first_wrong = wrong == 1 and status .. " " .. body:sub(1, 400) or first_wrong
   end
-  if at - began >= duration and answered == started then
+  is_over = at - began >= duration -- Decided only here, so that the last reply always knows that it is the last.
+  if is_over and answered == started then
     elapsed, timings = at - began, table.concat(latencies, " ")
     wrk.thread:stop()
     ffi.C.kill(ffi.C.getpid(), SIGINT) -- Wakes the main thread, which sleeps until wrk's own time limit.
