@@ -5,6 +5,7 @@ import pycurl
 USER_AGENT = "tcc-toolkit"
 # Shorter than servers' own idle limits, so that a call rarely meets a connection that is just being closed.
 IDLE_SECONDS = 1
+SEND_BUFFER_BYTES = 16 * 1024  # The least allowed. Each call in flight has one, of 64 KiB by default.
 
 
 def new_handle() -> pycurl.Curl:
@@ -15,6 +16,7 @@ def new_handle() -> pycurl.Curl:
     curl.setopt(pycurl.NOSIGNAL, True)
     curl.setopt(pycurl.USERAGENT, USER_AGENT)
     curl.setopt(pycurl.MAXAGE_CONN, IDLE_SECONDS)
+    curl.setopt(pycurl.UPLOAD_BUFFERSIZE, SEND_BUFFER_BYTES)
     return curl
 
 
