@@ -61,6 +61,7 @@ def test_every_answer_stays_true_across_a_failover(start, start_coordinator, rec
 
     assert set(told.values()) == {"committed", "aborted"}
     for id, answer in told.items():
-        assert (finished := ending(coordinator, id))["state"] == answer
+        finished = ending(coordinator, id)
+        assert finished["state"] == answer
         stock.assert_agrees(finished)
     assert "Traceback" not in coordinator.output
