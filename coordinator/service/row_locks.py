@@ -1,6 +1,7 @@
 """Announces a transaction that waits for its row. The stuck flag is in that very row, so it cannot be set."""
 
 import asyncio
+import time
 from itertools import compress
 
 from coordinator.engine.engine import Engine
@@ -14,14 +15,20 @@ SWEEP_SECONDS = 10.0
 # Together they outlast the locks of a coordinator that has frozen, except on MySQL.
 PROBES = 10
 PROBE_SECONDS = 1.0
+PAGE_PROBE_SECONDS = 0.1  # Somebody is waiting for the page.
 
 ERROR = "another program keeps its row locked"
 
 
 def cause(database: Database, id: str, now: float) -> str | None:
-    """What the row would say of itself, were it not locked."""
-    is_held_up = row_locks.is_held_up(database, id, now - SWEEP_SECONDS)
-    return name_cause(alerts.COORDINATOR, "write", ERROR) if is_held_up else None
+    """What the row would say of itself, were it not locked. It blocks, since writes and sweeps lock rows briefly."""
+    if not row_locks.is_overdue(database, id, now - SWEEP_SECONDS):
+        return None
+    for _ in range(PROBES):
+        if not any(row_locks.are_locked(database, [id])):
+            return None
+        time.sleep(PAGE_PROBE_SECONDS)
+    return name_cause(alerts.COORDINATOR, "write", ERROR)
 
 
 class RowLockWatch:

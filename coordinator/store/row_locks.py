@@ -29,11 +29,9 @@ def are_locked(database: Database, ids: list[str]) -> list[bool]:
     return [id in locked for id in ids]
 
 
-def is_held_up(database: Database, id: str, due_before: float) -> bool:
-    """Whether it is overdue and locked. One that is on time may be locked by its own write."""
+def is_overdue(database: Database, id: str, due_before: float) -> bool:
     with database.reading() as connection:
-        is_overdue = connection.scalar(select(_columns.due_at < due_before).where(_columns.id == id))
-    return bool(is_overdue) and are_locked(database, [id]) == [True]
+        return bool(connection.scalar(select(_columns.due_at < due_before).where(_columns.id == id)))
 
 
 def longest_overdue(database: Database, due_before: float) -> list[Overdue]:

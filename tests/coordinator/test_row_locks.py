@@ -1,7 +1,9 @@
 """Another program keeps a transaction's row locked."""
 
+import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import NullPool, create_engine, text
@@ -81,3 +83,13 @@ def test_overdue_work_is_alerted_once_while_it_is_locked_and_only_then(api, data
     assert alerts(recorder) == [stuck, ("recovered", ["locked"], None)]
     assert [record.transaction for record in caplog.records if "row locked" in record.message] == ["locked"]
     release.set()
+
+
+def test_a_lock_that_passes_is_no_cause(api, database_url, monkeypatch):
+    api.post("/v1/transactions", json={"id": "brief", "open": True, "timeout": 600})
+    with closing(database_module.Database(database_url)) as database, ExitStack() as held:
+        held.enter_context(locking(database_url, "brief"))
+        assert row_locks.cause(database, "brief", time.time()) is None  # It is not due.
+        assert "keeps its row locked" in row_locks.cause(database, "brief", time.time() + 700)
+        monkeypatch.setattr(row_locks, "time", SimpleNamespace(sleep=lambda _: held.close()))
+        assert row_locks.cause(database, "brief", time.time() + 700) is None
