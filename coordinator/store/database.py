@@ -110,7 +110,11 @@ class Database:
         engine = create_engine(
             self.url, connect_args=options, hide_parameters=True, poolclass=NullPool, isolation_level="READ COMMITTED"
         )
-        with engine.begin() as connection:
+        with engine.begin() as connection:  # The server may have limits of its own for every session.
+            if self.dialect == "postgresql":
+                connection.execute(text("SET idle_in_transaction_session_timeout = 0; SET lock_timeout = 0"))
+            elif connection.dialect.is_mariadb:  # type: ignore[attr-defined]
+                connection.execute(text("SET SESSION idle_transaction_timeout = 0"))
             yield connection
 
     def now(self) -> float:

@@ -70,6 +70,16 @@ def test_migration_may_take_longer_than_a_query(database_url, monkeypatch):
     assert slept == [1]
 
 
+@on_postgres
+@pytest.mark.parametrize("limit", ["lock_timeout", "idle_in_transaction_session_timeout"])
+def test_migration_is_free_of_the_servers_own_limits(database, limit):
+    with database.writing() as connection:
+        connection.exec_driver_sql(f"ALTER DATABASE {database.url.database} SET {limit} = '10s'")
+
+    with database.without_limits() as connection:
+        assert connection.scalar(text(f"SHOW {limit}")) == "0"
+
+
 @on_servers
 def test_frozen_coordinator_loses_its_row_locks_and_an_idle_one_loses_nothing(database, monkeypatch):
     monkeypatch.setattr(database_module, "IDLE_TRANSACTION_SECONDS", 1)
