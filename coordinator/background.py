@@ -18,7 +18,7 @@ from coordinator.engine.transports import Transport
 from coordinator.runtime import Runtime, open_store
 from coordinator.settings import Settings
 from coordinator.store.database import describe_error
-from tcc.errors import RequestError, TCCError
+from tcc.errors import TCCError
 from tcc.loops import new_event_loop
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ def call_on_loop(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T
         try:
             ended.put((await work(runtime), None))
         except asyncio.CancelledError:
-            ended.put((None, _stopped()))
+            ended.put((None, asks.stopped()))
         except BaseException as error:
             ended.put((None, error))
 
@@ -55,11 +55,7 @@ def call_on_loop(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T
         if error is not None:
             raise error
         return cast(T, result)
-    raise _stopped()
-
-
-def _stopped() -> RequestError:
-    return asks.unavailable("the coordinator has stopped")
+    raise asks.stopped()
 
 
 async def _stop(runtime: Runtime) -> None:

@@ -72,6 +72,10 @@ def unavailable(detail: str) -> RequestError:
     )
 
 
+def stopped() -> RequestError:
+    return unavailable("the coordinator has stopped")
+
+
 def not_found(id: str) -> RequestError:
     return RequestError(404, "not_found", f"there is no transaction {id!r}")
 

@@ -155,7 +155,7 @@ class Engine:
         self.stopping = True
         self.recovery.stop()
         for actor in list(self.actors.values()):
-            actor.abandon(asks.unavailable("the coordinator has stopped"))
+            actor.abandon(asks.stopped())
         for task in self._tasks:
             task.cancel()
         await self.dispatcher.close()

@@ -33,8 +33,9 @@ class Alerter:
         self._clock = clock
         self._pause = self._sent_at = 0.0
         self._session = requests.Session()
+        adapter = DeadlineAdapter(settings.ca_file, connections=1)
         for scheme in ("http://", "https://"):
-            self._session.mount(scheme, DeadlineAdapter(settings.ca_file, connections=1))
+            self._session.mount(scheme, adapter)
 
     def deliver(self) -> None:
         """Blocks."""

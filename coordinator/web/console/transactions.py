@@ -34,11 +34,9 @@ def index() -> ResponseReturnValue:
     cursor = {"cursor": request.args["cursor"]} if request.args.get("cursor") else {}
     query = fields.load(ListQuerySchema, chosen | cursor | {"limit": PAGE_SIZE})
     if search:
-        found = listing.with_prefix(database, search, PAGE_SIZE + 1) if is_name(search) else []
-        if found and found[0].head.id == search:
-            return flask.redirect(flask.url_for(".show", id=search))
-        if reads.versions(database, [id := dtm.id_for(search)]):
+        if id := _named_by(search):
             return flask.redirect(flask.url_for(".show", id=id))
+        found = listing.with_prefix(database, search, PAGE_SIZE + 1) if is_name(search) else []
         page = {"transactions": [_summary(one) for one in found[:PAGE_SIZE]], "next": None}
     else:
         found, page = [], queries.list_page(database, query)
@@ -105,6 +103,13 @@ def show(id: str) -> str:
 @blueprint.get("/transactions/<id>/json")
 def as_json(id: str) -> ResponseReturnValue:
     return exact_json.dumps(queries.describe(context.database(), id)), {"Content-Type": "application/json"}
+
+
+def _named_by(search: str) -> str | None:
+    """The stored transaction that has this id, or else this gid of DTM's."""
+    ids = [id for id in (search, dtm.id_for(search)) if is_name(id)]
+    stored = reads.versions(context.database(), ids)
+    return next((id for id in ids if id in stored), None)
 
 
 def _first_branch(view: View) -> int:
