@@ -105,6 +105,8 @@ def test_call_on_a_kept_connection_that_breaks_is_sent_once(server):
     _, failure, after = send(*(call(server.url + path) for path in ("/first", "/charge", "/after")))
 
     assert (str(failure).partition(":")[0], failure.sent) == ("broken connection", True)
+    if server.url.startswith("http:"):
+        assert str(failure) == "broken connection: closed with no reply"
     assert server.paths() == ["/first", "/charge", "/after"]
     assert after.status == 200
 

@@ -214,6 +214,12 @@ def test_a_header_that_an_error_page_echoes_stays_out_of_the_report(recorder, tm
     assert "hunter22" not in result.output + (tmp_path / "check.xml").read_text()
 
 
+def test_a_payload_file_in_another_encoding_is_refused(recorder, tmp_path):
+    (tmp_path / "payload.json").write_text("{}", encoding="utf-16")
+    result = tcc_check(recorder.url, payload=f"@{tmp_path}/payload.json")
+    assert (result.exit_code, "UTF-8" in result.output, recorder.calls()) == (2, True, [])
+
+
 def test_a_ca_file_with_no_certificates_is_named(recorder, tmp_path):
     (tmp_path / "junk.pem").write_text("junk")
     result = tcc_check(recorder.url, "--ca-file", tmp_path / "junk.pem")
