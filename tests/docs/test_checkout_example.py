@@ -68,6 +68,7 @@ def test_an_order_is_checked_out_across_real_processes(installed, example, varia
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_the_checkout_survives_the_faults_of_explore(installed, example, variables):
     env = environment(variables | {"PYTHONPATH": installed / "full"})
     strict = "error::coordinator.testing.NotExplored"

@@ -14,6 +14,8 @@ from tests.support.events import Service, record
 from tests.support.ledger import Ledger
 from tests.support.processes import ROOT, Process, wait_until
 
+pytestmark = pytest.mark.long
+
 PATIENT = {"timeout": 600, "retry": {"attempts": 100, "interval": 0.05, "max_interval": 0.2}}
 
 # Processes are slow to start. The embedded broker's part in recovery is the same as in the tests that run on both.

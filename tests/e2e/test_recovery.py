@@ -184,6 +184,7 @@ def test_scenario_18_clocks_and_zones_do_not_change_deadlines_or_backoff(start, 
     assert second.at - first.at >= 2.9
 
 
+@pytest.mark.long
 def test_scenario_19_hanging_participant_holds_up_nobody_and_its_backlog_drains(
     start, start_coordinator, database_url, recorder
 ):

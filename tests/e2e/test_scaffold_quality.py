@@ -20,6 +20,7 @@ def run(*arguments, cwd, **env):
 
 
 @pytest.mark.parametrize(("framework", "kind"), [("flask", "tcc"), ("fastapi", "saga"), ("django", "tcc")])
+@pytest.mark.long
 def test_a_new_service_passes_its_own_tests(framework, kind, tmp_path):
     create(tmp_path / "stock", framework, kind)
     run("-m", "pytest", "-q", "-x", cwd=tmp_path / "stock")

@@ -17,6 +17,8 @@ from tests.e2e.chaos.crowd import Crowd, peak_megabytes, send, server_with_limit
 from tests.support.api import ending, post, tcc
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.long
+
 
 def test_a_backlog_of_large_sagas_is_loaded_only_as_far_as_max_active_allows(start_coordinator):
     coordinator = start_coordinator(max_active=2000)

@@ -41,6 +41,7 @@ def failure_of(seed):
 
 
 @pytest.mark.parametrize("name", BUGS)
+@pytest.mark.long
 def test_a_planted_bug_is_found(name):
     """By its own symptom. In other seeds the same bug may show in other ways."""
     plant, symptom = BUGS[name]

@@ -90,6 +90,7 @@ def test_passes_the_checker(shop):
     assert result.returncode == 0, result.stdout
 
 
+@pytest.mark.long
 def test_survives_the_faults_of_explore(shop, tcc_explore):
     stock = shop.participant()
 

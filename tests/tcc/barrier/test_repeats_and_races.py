@@ -48,6 +48,7 @@ def test_scenario_8_every_sequence_in_order(ledger, id):
         assert (statuses, ledger.effects(f"{id}-{number}")) == expected(sequence), sequence
 
 
+@pytest.mark.long
 def test_scenario_8_every_sequence_in_parallel_equals_some_order(ledger, id):
     for number, sequence in enumerate(SEQUENCES):
         own_id = f"{id}-{number}"

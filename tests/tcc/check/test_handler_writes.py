@@ -12,6 +12,8 @@ from tests.support.databases import new_database
 from tests.support.recorder import Answer
 from tests.tcc.check.test_check import tcc_check
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def open_engine(request, tmp_path):

@@ -5,6 +5,8 @@ import pytest
 from coordinator.testing import Counterexample, explore
 from tcc import Branch
 
+pytestmark = pytest.mark.long
+
 
 def explore_wallet(bank, read, **options):
     def move(amount):

@@ -61,6 +61,7 @@ def test_the_manual_works_without_sqlalchemy(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "server"), [("sqlite", "wsgi"), ("postgresql", "asgi"), ("mariadb", "wsgi")])
+@pytest.mark.long
 def test_a_django_service_passes_every_case_of_the_checker(request, kind, server, start, tmp_path):
     shutil.copytree(ROOT / "docs/examples/checkout/wallet", tmp_path / "wallet")
     database = database_settings(new_database(request, kind, tmp_path), ATOMIC_REQUESTS=True, CONN_MAX_AGE=0)

@@ -11,6 +11,8 @@ from tcc.events import Subscriber, failed_messages, tables
 from tests.support.events import Service, record
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.long
+
 LIMIT = 3
 EVENTS = 100
 
