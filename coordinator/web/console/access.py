@@ -85,9 +85,15 @@ def _admit() -> ResponseReturnValue | None:
     g.can_write = g.access is Access.WRITE
     if g.access is None and endpoint != _SIGN_IN:
         # The form is shown at the address that was asked for, so the link in an alert survives it.
-        return _ask_for_token(request.script_root + request.full_path.rstrip("?") if request.method == "GET" else None)
+        here = request.script_root + request.full_path.rstrip("?")
+        if request.method == "GET":
+            return _ask_for_token(here)
+        return _ask_for_token(request.form.get("back"), "The session has ended, so nothing was changed.")
     if request.method not in _SAFE_METHODS:
-        _refuse_forgery(session)
+        if not _has_own_csrf_token(session):
+            if endpoint == _SIGN_IN:  # Reloading would post the same form again.
+                return _ask_for_token(request.form.get("next"), "The form had expired. Sign in again.")
+            raise RequestError(403, "csrf", "The form has expired, or came from another site. Open the page again.")
         if not g.can_write and flask.current_app.view_functions[endpoint] not in _read_only_views:
             raise RequestError(403, "read_only", "This token can only look.")
     elif "x-refresh" not in request.headers:
@@ -102,10 +108,9 @@ def _access(session: sessions.Session) -> Access | None:
     return session.access or (auth.access_for(settings, given.token) if given and given.token else None)
 
 
-def _refuse_forgery(session: sessions.Session) -> None:
+def _has_own_csrf_token(session: sessions.Session) -> bool:
     given = request.headers.get("x-csrf-token") or request.form.get("csrf", "")
-    if not hmac.compare_digest(given.encode(), session.csrf.encode()):
-        raise RequestError(403, "csrf", "The form has expired, or came from another site. Reload it and try again.")
+    return hmac.compare_digest(given.encode(), session.csrf.encode())
 
 
 def _ask_for_token(wanted: str | None, error: str | None = None) -> ResponseReturnValue:

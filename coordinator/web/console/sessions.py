@@ -27,34 +27,37 @@ class Session(NamedTuple):
 
 def load() -> Session:
     """Returns the visitor's session, or a new one with no access."""
-    stored = _read("session")
-    if not stored:
-        return begin(None)
-    access, csrf = stored
-    is_signed_in = access and context.store().get_document(_KIND, _document_name(csrf))
-    return Session(Access[access] if is_signed_in else None, csrf)
+    match _read("session"):
+        case [access, csrf, id]:
+            stored = context.store().get_document(_KIND, _document_name(id)) if access else None
+            return Session(Access[access] if stored and stored.value > context.now() else None, csrf)
+    return begin(None)
 
 
 def begin(access: Access | None) -> Session:
     """Ends the visitor's session on every coordinator, and starts another."""
-    session = Session(access, secrets.token_urlsafe(24))
-    if (earlier := _read("session")) and earlier[0]:
-        context.store().remove_documents(_KIND, [_document_name(earlier[1])])
+    id = secrets.token_urlsafe(24)
+    match _read("session"):
+        case [earlier_access, csrf, earlier_id]:  # `csrf` stays, so that the forms in other tabs still work.
+            if earlier_access:
+                context.store().remove_documents(_KIND, [_document_name(earlier_id)])
+        case _:
+            csrf = secrets.token_urlsafe(24)
     if access:
-        _store(session)
-    _write("session", [access.name if access else "", session.csrf])
-    return session
+        _store(id)
+    _write("session", [access.name if access else "", csrf, id])
+    return Session(access, csrf)
 
 
-def _store(session: Session) -> None:
+def _store(id: str) -> None:
     database, now = context.store(), context.now()
     if expired := [one.name for one in database.list_documents(_KIND) if one.value < now]:
         database.remove_documents(_KIND, expired[:_REMOVED_AT_ONCE])
-    database.put_document(_KIND, _document_name(session.csrf), now + LIFETIME_SECONDS, ABSENT)
+    database.put_document(_KIND, _document_name(id), now + LIFETIME_SECONDS, ABSENT)
 
 
-def _document_name(csrf: str) -> str:
-    return hashlib.sha256(csrf.encode()).hexdigest()
+def _document_name(id: str) -> str:
+    return hashlib.sha256(id.encode()).hexdigest()
 
 
 def leave_notice(tone: str, text: str) -> None:
@@ -71,7 +74,7 @@ def take_notice() -> list[str] | None:
 
 def _read(purpose: str) -> list[str] | None:
     try:
-        value: list[str] = _signer(purpose).loads(flask.request.cookies.get(_name(purpose), ""), LIFETIME_SECONDS)
+        value: list[str] = _signer(purpose).loads(flask.request.cookies.get(_name(purpose), ""))
     except BadData:
         return None
     return value

@@ -38,3 +38,22 @@ def test_the_cookie_is_secure_behind_a_tls_proxy_that_says_nothing(start_coordin
     reply = visitor.post(f"{home}sign-in", form, headers={"Origin": "https://tcc.example"}, allow_redirects=False)
 
     assert "Secure" in reply.headers["Set-Cookie"]
+
+
+def test_forms_in_other_tabs_survive_signing_in_and_out(start_coordinator):
+    home, visitor = f"{start_coordinator(token='may-act').url}/console/", requests.Session()
+    tabs = {page: csrf(visitor.get(home + page)) for page in ("transactions", "participants")}
+    pause = {"csrf": tabs["transactions"], "participant": "stock:80", "back": "/console/participants"}
+
+    for page, token in tabs.items():
+        reply = visitor.post(f"{home}sign-in", {"csrf": token, "token": "may-act", "next": f"/console/{page}"})
+        assert (reply.status_code, reply.url) == (200, home + page)
+    visitor.post(f"{home}sign-out", pause)
+    ended = visitor.post(f"{home}participants/pause", pause)
+    assert (ended.status_code, "nothing was changed" in ended.text) == (401, True)
+    assert 'name="next" value="/console/participants"' in ended.text
+
+    stale = visitor.post(f"{home}sign-in", {"csrf": "from-another-cookie", "token": "may-act"})
+    assert visitor.get(home).status_code == 401
+    visitor.post(f"{home}sign-in", {"csrf": csrf(stale), "token": "may-act"})
+    assert "are paused" in visitor.post(f"{home}participants/pause", pause).text
