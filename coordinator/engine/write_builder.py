@@ -8,7 +8,8 @@ from coordinator.engine.lanes import name_lane
 from coordinator.store import alerts
 from coordinator.store.causes import cause_of, participant_of
 from coordinator.store.records import Layout
-from coordinator.store.values import HOSTS_LENGTH, NEVER, NOBODY, Extras, Row, Write
+from coordinator.store.tags import tags_of
+from coordinator.store.values import HOSTS_LENGTH, NEVER, NOBODY, Extras, Row, Write, join_tags
 
 # An actor that is due this soon stays in memory with a timer. Recovery gives it a grace period before it claims.
 NEAR_SECONDS = 2.0
@@ -49,6 +50,7 @@ class WriteBuilder:
         encoded = self.layout.encode(transaction, unsaved.plans, unsaved.progress)
         owner, lane, due_at = self._ownership(now, node, keeps_timer)
         stuck_branch = next(iter(stuck.values())) if stuck else None
+        tags, old_tags = tags_of(rules.record), last.tags if last else ""
         row = Row(
             transaction.id,
             transaction.run,
@@ -64,14 +66,15 @@ class WriteBuilder:
             self._hosts_text,
             cause_of(stuck_branch) if stuck_branch else None,
             encoded.row,
+            join_tags(tags) if tags else "",
         )
         alert = self._alert(stuck_branch) if transaction.stuck != bool(last and last.stuck) else None
         if not (alert or encoded.new_parts or transaction.locks):
-            return Write(row)
+            return Write(row, None, old_tags)
         is_end = transaction.finished_at is not None and last is not None and last.finished_at is None
         request_locks = transaction.locks if last is None and transaction.finished_at is None else []
         release_locks = is_end and bool(transaction.locks)
-        return Write(row, Extras(encoded, request_locks, release_locks, alert, now))
+        return Write(row, Extras(encoded, request_locks, release_locks, alert, now), old_tags)
 
     def _ownership(self, now: float, node: str, keeps_timer: bool) -> tuple[str | None, str, float]:
         """Returns the row's owner, lane and due time."""

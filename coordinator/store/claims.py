@@ -4,7 +4,8 @@ from coordinator.store import causes
 from coordinator.store.alerts import Alert
 from coordinator.store.interface import Store
 from coordinator.store.records import Encoded
-from coordinator.store.values import NOBODY, WOKEN, Due, Extras, Row, Saved, Write
+from coordinator.store.tags import tags_of_cause
+from coordinator.store.values import NOBODY, WOKEN, Due, Extras, Row, Saved, Write, join_tags, split_tags
 
 BATCH_ROWS = 500
 
@@ -45,5 +46,6 @@ def _flag_stuck(row: Row, host: str, error: str, now: float) -> Write:
     """Changes the row and not the record, so the transaction's next write clears the flag. A new cause alerts."""
     cause = causes.name_cause(host, causes.RESUME, error)
     alert = Alert("stuck", row.id, host, None, error) if cause != row.cause else None
-    flagged = row._replace(stuck=True, cause=cause, version=row.version + 1)
-    return Write(flagged, Extras(Encoded(row.record), [], False, alert, now))
+    tags = join_tags([*split_tags(row.tags), *tags_of_cause(cause)])
+    flagged = row._replace(stuck=True, cause=cause, version=row.version + 1, tags=tags)
+    return Write(flagged, Extras(Encoded(row.record), [], False, alert, now), row.tags)

@@ -12,7 +12,8 @@ ABSENT = 0  # The version of a document that does not exist.
 class Kind(Generic[T]):
     """A set of documents. Its name and the field names of its type are the storage format.
 
-    In the SQL store, only machines can keep their history, and nodes, pauses and keys have no version to compare.
+    Every kind has compare-and-set, except the SQL store's nodes, pauses and keys. Only machines keep their history.
+    A kind's name has at most 32 bytes, and a document's name 128.
     """
 
     name: str

@@ -78,8 +78,17 @@ class Store(Protocol):
     def page(self, wanted: values.Filter, cursor: Cursor | None, limit: int) -> tuple[list[Listed], Cursor | None]:
         """Lists transactions, newest first. The next cursor is None at the end; before it, a page may be short."""
 
-    def count(self, by: values.Grouping) -> dict[str, int]:
-        """Counts the unfinished by state, the stuck by cause, the owned by owner, or the unowned by lane."""
+    def count(self, by: values.Grouping, tags: Sequence[str] = ()) -> dict[str, int]:
+        """Counts the unfinished by state, the stuck by cause, the owned by owner, or the unowned by lane.
+
+        Only those count that have all of the given tags.
+        """
+
+    def count_tags(self, prefix: str, within: Sequence[str] = ()) -> dict[str, int]:
+        """Counts the transactions of each tag with this prefix, among those that have all of the other tags.
+
+        The prefix ends in an ASCII character.
+        """
 
     # Documents.
 

@@ -1,5 +1,6 @@
 """The values that go into a store and come out of it."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,8 @@ WOKEN = 0.0  # The due time of a transaction whose waiting calls should be made 
 NEVER = 1e12
 LANE_LENGTH = 700
 HOSTS_LENGTH = 700
+TAG_LENGTH = 420
+TAGS_LENGTH = 16_000
 RUNNING, OVERDUE, SAGA_ENDS = "running", "overdue", ("committed", "aborted")
 
 Grouping = Literal["state", "cause", "owner", "lane"]
@@ -38,6 +41,17 @@ class Row(NamedTuple):
     hosts: str  # Its participants, each between spaces.
     cause: str | None  # While stuck. See `causes.name_cause`.
     record: bytes
+    tags: str = ""  # See `join_tags`, and `tags.tags_of`.
+
+
+def join_tags(tags: Iterable[str]) -> str:
+    """Returns the tags as a row has them: in order, each between newlines."""
+    text = "\n".join(sorted(set(tags)))
+    return text and f"\n{text}\n"
+
+
+def split_tags(text: str) -> list[str]:
+    return text.split("\n")[1:-1]
 
 
 class Extras(Struct):
@@ -53,6 +67,7 @@ class Extras(Struct):
 class Write(Struct):
     row: Row
     extras: Extras | None = None
+    old_tags: str = ""  # Of the row that it replaces. The index changes only if the new row has others.
 
 
 class Saved(Enum):
@@ -118,6 +133,7 @@ class Filter(Struct):
     cause: str | None = None
     since: float | None = None
     until: float | None = None
+    tags: tuple[str, ...] = ()  # It must have all of them.
 
 
 class Listed(NamedTuple):

@@ -54,8 +54,8 @@ def no_version_check(statement, *shape):
 
 
 @bug(SqliteWriter, "_commit", "promise|a false answer")
-def the_quick_path_overlooks_a_stale_row(commit, writer, connection, rows):
-    commit(writer, connection, rows)
+def the_quick_path_overlooks_a_stale_row(commit, writer, connection, *batch):
+    commit(writer, connection, *batch)
     return True
 
 

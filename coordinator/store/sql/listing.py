@@ -1,13 +1,16 @@
 """Lists and counts of transactions, each served by an index."""
 
 import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, case, false, func, or_, select
 
 from coordinator.core.transitions import UNFINISHED, State
 from coordinator.store.sql import claims, reads
 from coordinator.store.sql.database import Database
-from coordinator.store.sql.tables import transactions
+from coordinator.store.sql.tables import tags, transactions
+from coordinator.store.sql.tags import carries
 from coordinator.store.values import NOBODY, Cursor, Due, Filter, Grouping, IdPrefix, Listed
 
 # A filter that no index serves looks at this many rows at a time, or more while that is quick, until the page is full
@@ -16,7 +19,6 @@ ROWS_SEARCHED = 1500
 SEARCH_SECONDS = 0.04
 CAUSES_MERGED = 20  # With more, one sort of all the stuck is quicker.
 _columns = transactions.c
-_POSITIONS = select(_columns.created_at, _columns.id).order_by(_columns.created_at.desc(), _columns.id.desc())
 _COUNTED = {
     "state": _columns.state.in_(UNFINISHED),
     "cause": _columns.cause > "",
@@ -27,16 +29,30 @@ _COUNTED = {
 Condition = ColumnElement[bool]
 
 
+class _Path(NamedTuple):
+    """One way to the answer: the ranges of an index that hold it, each in order of time, and checks for each entry."""
+
+    table: Table
+    ranges: list[Condition]
+    checks: list[Condition]
+
+    def within(self, wanted: Filter, cursor: Cursor | None) -> "_Path":
+        return self._replace(ranges=[and_(one, *_times(self.table, wanted, cursor)) for one in self.ranges])
+
+    def positions(self) -> Select[Any, Any]:
+        columns = self.table.c
+        return select(columns.created_at, columns.id).order_by(columns.created_at.desc(), columns.id.desc())
+
+
 def page(database: Database, wanted: Filter, cursor: Cursor | None, limit: int) -> tuple[list[Listed], Cursor | None]:
     found: list[Cursor] = []
     deadline, rows = time.monotonic() + SEARCH_SECONDS, ROWS_SEARCHED
     with database.reading_by_index() as connection:
-        ranges, others = _plan(connection, wanted)
+        paths = _paths(connection, wanted)
         while True:
             began = time.monotonic()
-            indexed = [and_(condition, *_times(wanted, cursor)) for condition in ranges]
-            cursor = _horizon(connection, indexed, rows) if others else None
-            found += _search(connection, indexed, others, cursor, limit + 1)
+            path, cursor = _furthest(connection, [path.within(wanted, cursor) for path in paths], rows)
+            found += _search(connection, path, cursor, limit + 1)
             if len(found) > limit or cursor is None or time.monotonic() >= deadline:
                 break
             rows *= 2 if time.monotonic() - began < SEARCH_SECONDS / 5 else 1
@@ -55,9 +71,30 @@ def find(database: Database, index: Due | IdPrefix | State, limit: int | None) -
         return list(connection.scalars(query.limit(limit)))
 
 
-def count(database: Database, by: Grouping) -> dict[str, int]:
+def count(database: Database, by: Grouping, tags: Sequence[str] = ()) -> dict[str, int]:
+    query = select(_columns[by], func.count()).where(_COUNTED[by]).group_by(by)
     with database.reading_by_index() as connection:
-        return dict(connection.execute(select(_columns[by], func.count()).where(_COUNTED[by]).group_by(by)).all())
+        return dict(connection.execute(query.where(*carries(connection, tags))).all())
+
+
+def count_tags(database: Database, prefix: str, within: Sequence[str] = ()) -> dict[str, int]:
+    query = select(tags.c.tag, func.count()).where(_starts_with(tags.c.tag, prefix)).group_by(tags.c.tag)
+    with database.reading_by_index() as connection:
+        return dict(connection.execute(query.where(_its_row(carries(connection, within))) if within else query).all())
+
+
+def _paths(connection: Connection, wanted: Filter) -> list[_Path]:
+    ranges, checks = _plan(connection, wanted)
+    checks += carries(connection, wanted.tags)
+    matches = _its_row([or_(false(), *ranges), *checks])
+    by_tag = [_Path(tags, [tags.c.tag == tag], [matches]) for tag in wanted.tags]
+    is_narrow = wanted.state or wanted.stuck or wanted.cause
+    return [*by_tag, _Path(transactions, ranges, checks)] if is_narrow or not by_tag else by_tag
+
+
+def _its_row(checks: list[Condition]) -> Condition:
+    """Checks the row that an entry of the tags names. It is no join, which a planner could turn around."""
+    return select(case((and_(*checks), 1))).where(_columns.id == tags.c.id).scalar_subquery().is_not(None)
 
 
 def _plan(connection: Connection, wanted: Filter) -> tuple[list[Condition], list[Condition]]:
@@ -89,29 +126,37 @@ def _distinct_causes(connection: Connection, condition: Condition) -> list[str]:
     return known
 
 
-def _times(wanted: Filter, cursor: Cursor | None) -> list[Condition]:
-    conditions = []
+def _times(table: Table, wanted: Filter, cursor: Cursor | None) -> list[Condition]:
+    columns, conditions = table.c, []
     if cursor:
-        conditions.append(_columns.created_at <= cursor.created_at)
-        conditions.append(or_(_columns.created_at < cursor.created_at, _columns.id < cursor.id))
+        conditions.append(columns.created_at <= cursor.created_at)
+        conditions.append(or_(columns.created_at < cursor.created_at, columns.id < cursor.id))
     if wanted.since is not None:
-        conditions.append(_columns.created_at >= wanted.since)
+        conditions.append(columns.created_at >= wanted.since)
     if wanted.until is not None:
-        conditions.append(_columns.created_at < wanted.until)
+        conditions.append(columns.created_at < wanted.until)
     return conditions
 
 
-def _horizon(connection: Connection, ranges: list[Condition], rows: int) -> Cursor | None:
+def _furthest(connection: Connection, paths: list[_Path], rows: int) -> tuple[_Path, Cursor | None]:
+    """Returns the path on which this many entries lead furthest back in time, and how far. None is the end."""
+    horizons = []
+    for path in paths:
+        if not path.checks or (horizon := _horizon(connection, path, rows)) is None:
+            return path, None
+        horizons.append((path, horizon))
+    return min(horizons, key=lambda one: one[1])
+
+
+def _horizon(connection: Connection, path: _Path, rows: int) -> Cursor | None:
     """Returns a position before which the ranges have at most this many rows, or None if they end sooner."""
-    queries = (_POSITIONS.where(condition).offset(rows // len(ranges)).limit(1) for condition in ranges)
+    queries = (path.positions().where(one).offset(rows // len(path.ranges)).limit(1) for one in path.ranges)
     return max((Cursor(*row) for query in queries for row in connection.execute(query)), default=None)
 
 
-def _search(
-    connection: Connection, ranges: list[Condition], others: list[Condition], horizon: Cursor | None, limit: int
-) -> list[Cursor]:
-    within = [_columns.created_at >= horizon.created_at] if horizon else []
-    queries = (_POSITIONS.where(condition, *within, *others).limit(limit) for condition in ranges)
+def _search(connection: Connection, path: _Path, horizon: Cursor | None, limit: int) -> list[Cursor]:
+    within = [path.table.c.created_at >= horizon.created_at] if horizon else []
+    queries = (path.positions().where(one, *within, *path.checks).limit(limit) for one in path.ranges)
     # A set, because a transaction may move from one range to the next between two queries.
     found = {Cursor(*row) for query in queries for row in connection.execute(query)}
     return sorted((one for one in found if horizon is None or one >= horizon), reverse=True)

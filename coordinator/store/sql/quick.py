@@ -8,15 +8,16 @@ there finds out.
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from coordinator.batching import Offload
 from coordinator.store.interface import AsyncStore, Store
-from coordinator.store.sql import statements
+from coordinator.store.sql import statements, tags
 from coordinator.store.sql.database import Database
+from coordinator.store.sql.statements import TagChange
 from coordinator.store.sql.writes import results
 from coordinator.store.values import Result, Row, Write
 
@@ -27,7 +28,7 @@ REST_SECONDS = 2.0
 
 
 class QuickWriter(Protocol):
-    async def commit(self, rows: list[Row]) -> set[str] | None:
+    async def commit(self, rows: list[Row], tag_changes: Sequence[TagChange] = ()) -> set[str] | None:
         """Returns the ids of the rows that it committed, or None to leave the batch to `writes.save`."""
 
     async def close(self) -> None: ...
@@ -48,7 +49,7 @@ class QuickStore(AsyncStore):
         await self._writer.close()
 
     async def _save_quickly(self, writes: list[Write]) -> list[Result]:
-        written = await self._writer.commit([write.row for write in writes])
+        written = await self._writer.commit([write.row for write in writes], tags.changes_of(writes))
         return await super().save(writes) if written is None else results(writes, written)
 
 
@@ -67,13 +68,13 @@ class SqliteWriter:
         self._slow_commits = 0
         self._rest_until = 0.0
 
-    async def commit(self, rows: list[Row]) -> set[str] | None:
+    async def commit(self, rows: list[Row], tag_changes: Sequence[TagChange] = ()) -> set[str] | None:
         if self._timer() < self._rest_until:
             return None
         try:
             with self._database.without_waiting() as connection:
                 try:
-                    is_saved = connection and self._commit(connection, rows)
+                    is_saved = connection and self._commit(connection, rows, tag_changes)
                 finally:
                     if connection:
                         connection.rollback()  # Does nothing after a commit.
@@ -84,14 +85,15 @@ class SqliteWriter:
     async def close(self) -> None:
         pass  # The connection is the database's.
 
-    def _commit(self, connection: sqlite3.Connection, rows: list[Row]) -> bool:
+    def _commit(self, connection: sqlite3.Connection, rows: list[Row], tag_changes: Sequence[TagChange]) -> bool:
         connection.execute("BEGIN IMMEDIATE")
         if not statements.write_all(connection.execute, "sqlite", rows):
             return False
+        statements.change_tags(connection.execute, "sqlite", tag_changes)
         started = self._timer()
         connection.commit()
         ended = self._timer()
-        is_slow = ended - started > QUICK_COMMIT_SECONDS + SECONDS_PER_ROW * len(rows)
+        is_slow = ended - started > QUICK_COMMIT_SECONDS + SECONDS_PER_ROW * (len(rows) + len(tag_changes))
         self._slow_commits = self._slow_commits + 1 if is_slow else 0
         if self._slow_commits >= SLOW_COMMITS_TOLERATED:
             self._rest_until = ended + REST_SECONDS
@@ -106,11 +108,11 @@ class _PostgresWriter:
         self._database = database
         self._connection: Any = None
 
-    async def commit(self, rows: list[Row]) -> set[str] | None:
+    async def commit(self, rows: list[Row], tag_changes: Sequence[TagChange] = ()) -> set[str] | None:
         try:
             if self._connection is None:
                 self._connection = await self._database.connect_async()
-            cursor = await self._connection.execute(*statements.reporting(sorted(rows)))
+            cursor = await self._connection.execute(*statements.reporting(sorted(rows), tag_changes))
             return statements.reported((await cursor.fetchone())[0])
         except (self._driver.Error, OSError):
             await self.close()

@@ -1,5 +1,6 @@
 """Loads whole transactions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -23,12 +24,16 @@ _PARTS = (
 def load(database: Database, ids: list[str]) -> list[Loaded | Damaged | None]:
     with database.reading() as connection:
         rows = {row[0]: row for row in connection.execute(_ROWS, {"ids": ids}).all()}
-        return [_assemble(connection, rows.get(id)) for id in ids]
+        return [assemble(connection, rows.get(id)) for id in ids]
 
 
 def rows(database: Database, ids: list[str]) -> list[Row]:
     with database.reading() as connection:
-        found = {row[0]: Row(*row) for some in chunks(ids) for row in connection.execute(_ROWS, {"ids": some})}
+        return rows_in(connection, ids)
+
+
+def rows_in(connection: Connection, ids: Sequence[str]) -> list[Row]:
+    found = {row[0]: Row(*row) for some in chunks(ids) for row in connection.execute(_ROWS, {"ids": some})}
     return [found[id] for id in ids if id in found]
 
 
@@ -37,7 +42,7 @@ def versions(database: Database, ids: list[str]) -> dict[str, int]:
         return dict(row for some in chunks(ids) for row in connection.execute(_VERSIONS, {"ids": some}).all())
 
 
-def _assemble(connection: Connection, values: Any) -> Loaded | Damaged | None:
+def assemble(connection: Connection, values: Any) -> Loaded | Damaged | None:
     while values is not None:
         row = Row(*values)
         try:

@@ -69,6 +69,7 @@ class SqlStore(Database, Store):
     find = _method(listing.find)
     page = _method(listing.page)
     count = _method(listing.count)
+    count_tags = _method(listing.count_tags)
     get_document = _method(documents.get)
     list_documents = _method(documents.of_kind)
     put_document = _method(documents.put)

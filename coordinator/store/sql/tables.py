@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, text
 
 from coordinator.store.causes import CAUSE_LENGTH
-from coordinator.store.values import HOSTS_LENGTH, LANE_LENGTH
+from coordinator.store.values import HOSTS_LENGTH, LANE_LENGTH, TAG_LENGTH, TAGS_LENGTH
 from tcc.sql import Bytes, Name
 
 metadata = MetaData()
@@ -31,6 +31,7 @@ transactions = Table(
     Column("hosts", Name(HOSTS_LENGTH), nullable=False),
     Column("cause", Name(CAUSE_LENGTH)),
     Column("record", Bytes, nullable=False),
+    Column("tags", Name(TAGS_LENGTH), nullable=False, server_default=""),
     Index("tcc_transactions_by_state", "state", "created_at", "id"),
     Index(
         "tcc_transactions_due", "owner", "lane", "stuck", "due_at", sqlite_where=_unsettled, postgresql_where=_unsettled
@@ -45,6 +46,16 @@ transactions = Table(
         postgresql_where=IS_UNOWNED,
     ),
     Index("tcc_transactions_stuck", "cause", "created_at", "id", sqlite_where=_has_cause, postgresql_where=_has_cause),
+)
+
+# One row for each tag of each transaction. See store.tags.
+tags = Table(
+    "tcc_tags",
+    metadata,
+    Column("tag", Name(TAG_LENGTH), primary_key=True),
+    Column("created_at", Double, primary_key=True),
+    Column("id", Name(128), primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 # What has outgrown a transaction's row. See store.records.

@@ -6,9 +6,9 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 from coordinator.core.transitions import FINISHED
 from coordinator.store.alerts import StoredAlert
 from coordinator.store.interface import StoreUnavailable
-from coordinator.store.sql import alerts, locks, statements, tables
+from coordinator.store.sql import alerts, locks, statements, tables, tags
 from coordinator.store.sql.database import BATCH_ROWS, Database, describe_error
-from coordinator.store.values import Extras, Rejected, Result, Row, Saved, Write
+from coordinator.store.values import Extras, Rejected, Result, Row, Saved, Write, split_tags
 from tcc.sql import is_retryable
 
 
@@ -33,13 +33,16 @@ def save(database: Database, writes: list[Write]) -> list[Result]:
 
 def purge(database: Database, horizon: float) -> int:
     columns = tables.transactions.c
-    old = select(columns.id, columns.run).where(columns.state.in_(sorted(FINISHED)), columns.owner.is_(None))
+    old = select(columns.id, columns.run, columns.created_at, columns.tags)
+    old = old.where(columns.state.in_(sorted(FINISHED)), columns.owner.is_(None))
     old = old.where(columns.created_at < horizon, columns.finished_at < horizon)
     with database.writing() as connection:
         rows = connection.execute(old.limit(BATCH_ROWS).with_for_update(skip_locked=True)).all()
         if rows:
             connection.execute(delete(tables.transactions).where(columns.id.in_([row.id for row in rows])))
             connection.execute(delete(tables.parts).where(tables.parts.c.run.in_([row.run for row in rows])))
+            gone = [(tag, row.created_at, row.id, False) for row in rows for tag in split_tags(row.tags)]
+            statements.change_tags(connection.exec_driver_sql, database.dialect, gone)
     return len(rows)
 
 
@@ -74,7 +77,7 @@ def _commit(database: Database, writes: list[Write]) -> list[Result]:
     is_one_statement = database.dialect == "postgresql" and not any(write.extras for write in writes)
     try:
         with database.reading() if is_one_statement else database.writing() as connection:
-            written = _write_rows(connection, rows)
+            written = _write_rows(connection, rows, tags.changes_of(writes))
             _write_extras(connection, [(w.row, w.extras) for w in writes if w.extras and w.row.id in written])
     except DBAPIError as error:
         is_taken = isinstance(error, IntegrityError) and str(error.statement).startswith(statements.INSERT)
@@ -85,11 +88,12 @@ def _commit(database: Database, writes: list[Write]) -> list[Result]:
     return results(writes, written)
 
 
-def _write_rows(connection: Connection, rows: list[Row]) -> set[str]:
+def _write_rows(connection: Connection, rows: list[Row], tag_changes: list[statements.TagChange]) -> set[str]:
     if connection.dialect.name == "postgresql":
-        return statements.reported(connection.exec_driver_sql(*statements.reporting(rows)).scalar())
+        return statements.reported(connection.exec_driver_sql(*statements.reporting(rows, tag_changes)).scalar())
     if not statements.write_all(connection.exec_driver_sql, connection.dialect.name, rows):
         raise _Conflict
+    statements.change_tags(connection.exec_driver_sql, connection.dialect.name, tag_changes)
     return {row.id for row in rows}
 
 

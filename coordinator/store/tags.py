@@ -1,0 +1,32 @@
+"""The tags that a transaction is found by. Each is `kind:value`, and all follow from its record.
+
+A tag is stored when it appears and when it goes, and costs nothing in between.
+"""
+
+from itertools import islice
+
+from coordinator.core.record import Record
+from coordinator.store.causes import cause_of
+
+CAUSE = "cause"  # Of each stuck call.
+STUCK_AT = "stuck"  # The host of each stuck call.
+
+CAUSES_TAGGED = 12  # More would not fit `values.TAGS_LENGTH`.
+
+
+def tag(kind: str, value: str) -> str:
+    """Returns a tag, or with an empty value the prefix of its kind. It may have `values.TAG_LENGTH` bytes."""
+    return f"{kind}:{value}".replace("\n", " ")
+
+
+def tags_of(record: Record) -> list[str]:
+    """Runs at every write, so it must not walk through all of the branches."""
+    tags: list[str] = []
+    if record.stuck:
+        for cause in islice(dict.fromkeys(map(cause_of, record.stuck.values())), CAUSES_TAGGED):
+            tags += tags_of_cause(cause)
+    return tags
+
+
+def tags_of_cause(cause: str) -> list[str]:
+    return [tag(CAUSE, cause), tag(STUCK_AT, cause.partition(" ")[0])]
