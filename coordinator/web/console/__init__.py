@@ -6,14 +6,25 @@ import flask
 
 from coordinator.runtime import Runtime
 from coordinator.settings import Settings
-from coordinator.web.console import access, actions, context, errors, formats, machines, overview, sagas, transactions
+from coordinator.web.console import (
+    access,
+    actions,
+    context,
+    errors,
+    formats,
+    machines,
+    navigation,
+    overview,
+    sagas,
+    transactions,
+)
 
 
 def install(app: flask.Flask, settings: Settings, runtime: Callable[[], Runtime]) -> None:
     app.extensions[context.EXTENSION] = context.Console(settings, runtime)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(formats.FILTERS)
-    app.jinja_env.globals.update(settings=settings)
+    app.jinja_env.globals.update(settings=settings, sections=navigation.sections)
     console = flask.Blueprint("console", __name__, static_folder="static", template_folder="templates")
     access.protect(console)
     errors.show_errors(console)
