@@ -1,11 +1,13 @@
 """Authorisation. With no token, only programs on this machine and the coordinator's own pages are served."""
 
-import hmac
-from enum import Enum, auto
 from typing import NamedTuple
 
-from coordinator.api.routing import Headers
+from coordinator.api.routing import Headers, Route
+from coordinator.engine.engine import Engine
+from coordinator.service import failures
+from coordinator.service.access.gate import Credential, gate_of
 from coordinator.settings import Settings
+from coordinator.store.interface import StoreUnavailable
 from coordinator.transports.guard import is_loopback
 from tcc.errors import RequestError
 from tcc.loopback import is_local_request
@@ -23,29 +25,23 @@ class Peer(NamedTuple):
     http_version: str = "1.1"
 
 
-class Access(Enum):
-    READ = auto()
-    WRITE = auto()
-
-
-def access_for(settings: Settings, token: str) -> Access | None:
-    given = token.encode(errors="replace")
-    if settings.token and hmac.compare_digest(given, settings.token.encode()):
-        return Access.WRITE
-    if settings.read_token and hmac.compare_digest(given, settings.read_token.encode()):
-        return Access.READ
-    return None
-
-
-def authorize(settings: Settings, method: str, headers: Headers) -> None:
-    """Checks the token of a coordinator that has one."""
+def bearer_token(headers: Headers) -> str | None:
     scheme, _, token = (headers.get("authorization") or "").partition(" ")
-    access = access_for(settings, token.strip()) if scheme.lower() == "bearer" else None
-    if access is None:
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+async def authorize(engine: Engine, route: Route, headers: Headers) -> Engine:
+    """Checks the token of a coordinator that has one. Returns the engine as the token's holder may use it."""
+    gate, token = gate_of(engine), bearer_token(headers)
+    try:
+        caller = await gate.identify(Credential.of(token)) if token else None
+    except StoreUnavailable as error:
+        raise failures.for_caller(engine, error, route.path) from None
+    if caller is None:
         remedy = "set TCC_TOKEN, or send `Authorization: Bearer TOKEN`"
-        raise RequestError(401, "unauthorized", f"the token is missing or wrong; {remedy}")
-    if access is Access.READ and method not in ("GET", "HEAD"):
-        raise RequestError(403, "read_only", "this token can only look")
+        raise RequestError(401, "unauthorized", f"the token is missing, wrong, expired or revoked; {remedy}")
+    caller.require(route.needs, route.all_teams)
+    return gate.engine_for(caller)
 
 
 def refuse_foreign(settings: Settings, headers: Headers, peer: Peer) -> None:

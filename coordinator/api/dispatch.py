@@ -14,11 +14,9 @@ from tcc.protocol import MAX_REQUEST_BYTES
 
 
 def admit(settings: Settings, route: Route, headers: Headers, peer: auth.Peer) -> None:
-    """Makes the checks that come before the body is read. Raises `RequestError`."""
+    """Makes the checks that come before the body is read, but for `auth.authorize`. Raises `RequestError`."""
     if settings.token is None:
         auth.refuse_foreign(settings, headers, peer)
-    elif not route.public:
-        auth.authorize(settings, route.method, headers)
     length = headers.get("content-length") or ""
     if length.isdecimal() and int(length.lstrip("0")[:20] or 0) > MAX_REQUEST_BYTES:
         raise too_large()

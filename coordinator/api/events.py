@@ -6,6 +6,7 @@ from marshmallow import Schema, fields, validate
 
 from coordinator.api.routing import ApiRequest, Response, Route, json_response
 from coordinator.engine.engine import Engine
+from coordinator.identity import Permission
 from coordinator.service import choreography
 from coordinator.service.choreography import SagaPage, SagaView
 from coordinator.service.fields import load
@@ -26,7 +27,9 @@ async def _get(engine: Engine, request: ApiRequest) -> Response:
     return json_response(await engine.offload(choreography.get_saga, engine.store, request.id))
 
 
+_route = partial(Route, needs=Permission.LOOK, all_teams=True)  # The services that report them name no team.
+
 ROUTES = [
-    Route("GET", "/v1/sagas", _list, "List choreographed sagas", {200: SagaPage}, query=SagaQuerySchema),
-    Route("GET", "/v1/sagas/<id>", _get, "Read a choreographed saga's chain of events", {200: SagaView}),
+    _route("GET", "/v1/sagas", _list, "List choreographed sagas", {200: SagaPage}, query=SagaQuerySchema),
+    _route("GET", "/v1/sagas/<id>", _get, "Read a choreographed saga's chain of events", {200: SagaView}),
 ]

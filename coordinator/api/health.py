@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from coordinator.api.routing import ApiRequest, Response, Route, json_response
 from coordinator.engine.engine import Engine
+from coordinator.identity import Permission
 from tcc.errors import RequestError
 
 READY_TIMEOUT_SECONDS = 2.0
@@ -38,5 +39,5 @@ async def _openapi(engine: Engine, request: ApiRequest) -> Response:
 ROUTES = [
     Route("GET", "/healthz", _alive, "Whether the process lives", {200: Status}, public=True),
     Route("GET", "/readyz", _ready, "Whether it can take transactions", {200: Status}, public=True),
-    Route("GET", "/openapi.json", _openapi, "This document", {200: "application/json"}),
+    Route("GET", "/openapi.json", _openapi, "This document", {200: "application/json"}, needs=Permission.LOOK),
 ]

@@ -2,6 +2,7 @@
 
 from coordinator.api.routing import ApiRequest, Response, Route, json_response, parse_body
 from coordinator.engine.engine import Engine
+from coordinator.identity import Permission
 from coordinator.service import bodies, fields, machines
 from coordinator.service.machines import Draft, MachineList, MachineSummary, PublishedMachine, Validation
 from coordinator.service.schemas import PublishMachineSchema, ValidateMachineSchema, VersionQuerySchema
@@ -31,7 +32,7 @@ async def _get(engine: Engine, request: ApiRequest) -> Response:
 
 
 ROUTES = [
-    Route("GET", "/v1/machines", _list, "List the published state machines", {200: MachineList}),
+    Route("GET", "/v1/machines", _list, "List the published state machines", {200: MachineList}, needs=Permission.LOOK),
     Route(
         "POST",
         "/v1/machines/validate",
@@ -39,7 +40,24 @@ ROUTES = [
         "Find every fault and warning in a definition, and store nothing",
         {200: Validation},
         (ValidateMachineSchema,),
+        needs=Permission.LOOK,
     ),
-    Route("PUT", "/v1/machines/<name>", _publish, "Publish a version", {200: MachineSummary}, (PublishMachineSchema,)),
-    Route("GET", "/v1/machines/<name>", _get, "Read a version", {200: PublishedMachine}, query=VersionQuerySchema),
+    Route(
+        "PUT",
+        "/v1/machines/<name>",
+        _publish,
+        "Publish a version",
+        {200: MachineSummary},
+        (PublishMachineSchema,),
+        needs=Permission.ADMINISTER,
+    ),
+    Route(
+        "GET",
+        "/v1/machines/<name>",
+        _get,
+        "Read a version",
+        {200: PublishedMachine},
+        query=VersionQuerySchema,
+        needs=Permission.LOOK,
+    ),
 ]

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from coordinator.api.routing import ApiRequest, Response, Route, json_response
 from coordinator.engine.engine import Engine
+from coordinator.identity import Permission
 from coordinator.monitoring import overview
 from coordinator.service import bodies, fields
 from coordinator.service.operations import bulk, pauses, schemas
@@ -45,16 +46,41 @@ async def _metrics(engine: Engine, request: ApiRequest) -> Response:
 
 def _pause_route(verb: str, paused: bool, summary: str) -> Route:
     handler, body = partial(_set_paused, paused), (schemas.ParticipantSchema,)
-    return Route("POST", f"/v1/participants/{verb}", handler, summary, {200: pauses.Pause}, body)
+    return Route(
+        "POST", f"/v1/participants/{verb}", handler, summary, {200: pauses.Pause}, body, needs=Permission.REPAIR
+    )
 
 
 ROUTES = [
     *(
-        Route("POST", f"/v1/bulk/{name}", partial(_bulk, name), _BULK_SUMMARIES[name], {200: bulk.Batch}, (schema,))
+        Route(
+            "POST",
+            f"/v1/bulk/{name}",
+            partial(_bulk, name),
+            _BULK_SUMMARIES[name],
+            {200: bulk.Batch},
+            (schema,),
+            needs=Permission.REPAIR,
+        )
         for name, (_, schema) in schemas.BULK_ACTIONS.items()
     ),
-    Route("GET", "/v1/participants", _participants, "Health over the last ten minutes", {200: Participants}),
+    Route(
+        "GET",
+        "/v1/participants",
+        _participants,
+        "Health over the last ten minutes",
+        {200: Participants},
+        needs=Permission.LOOK,
+    ),
     _pause_route("pause", True, "Hold all calls to a participant"),
     _pause_route("resume", False, "Resume calls to a participant"),
-    Route("GET", "/metrics", _metrics, "Prometheus metrics of all coordinators together", {200: "text/plain"}),
+    Route(
+        "GET",
+        "/metrics",
+        _metrics,
+        "Prometheus metrics of all coordinators together",
+        {200: "text/plain"},
+        needs=Permission.LOOK,
+        all_teams=True,
+    ),
 ]

@@ -14,6 +14,7 @@ from werkzeug.routing import Map, MapAdapter, Rule
 
 from coordinator.core.views import TransactionView
 from coordinator.engine.engine import Engine
+from coordinator.identity import Permission
 from coordinator.modes.machine.faults import Fault
 from tcc.errors import RequestError
 
@@ -80,6 +81,8 @@ class Route(NamedTuple):
     views: Mapping[int, type | str] = {}  # For each status: a view's class, or a media type.
     body: tuple[type[Schema], ...] = ()  # Alternatives.
     query: type[Schema] | None = None
+    needs: Permission | None = None  # Every route must declare it, or be public.
+    all_teams: bool = False  # It shows or changes what all teams share, so a team's token is refused.
     public: bool = False  # Needs no token.
     any_media_type: bool = False  # The body is JSON whatever its label, as some foreign clients need.
 

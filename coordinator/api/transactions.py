@@ -9,8 +9,10 @@ from coordinator.api.routing import ApiRequest, Handler, Response, Route, json_r
 from coordinator.core.transitions import BranchState, State
 from coordinator.core.views import BranchView, Page, TransactionDetail, TransactionView
 from coordinator.engine.engine import Engine
+from coordinator.identity import Permission
 from coordinator.service import parsing, queries, schemas, transactions
 
+LOOK, START, STEER, REPAIR = Permission.LOOK, Permission.START, Permission.STEER, Permission.REPAIR
 _STATUSES = {
     State.COMMITTED: 200,
     State.RUNNING: 202,
@@ -75,8 +77,10 @@ def _outcome(view: TransactionView) -> Response:
     return json_response(view, _STATUSES[view.state])
 
 
-def _action(path: str, handler: Handler, body: type[Schema], views: Mapping[int, type], summary: str) -> Route:
-    return Route("POST", f"/v1/transactions/<id>/{path}", handler, summary, views, (body,))
+def _action(
+    path: str, needs: Permission, handler: Handler, body: type[Schema], views: Mapping[int, type], summary: str
+) -> Route:
+    return Route("POST", f"/v1/transactions/<id>/{path}", handler, summary, views, (body,), needs=needs)
 
 
 ROUTES = [
@@ -87,20 +91,32 @@ ROUTES = [
         "Start a transaction, or join the one with this id",
         _OUTCOME | {201: TransactionView},
         tuple(schemas.SUBMISSIONS.values()),
+        needs=START,
     ),
-    Route("GET", "/v1/transactions", _list, "List, newest first", {200: Page}, query=schemas.ListQuerySchema),
-    Route("GET", "/v1/transactions/<id>", _get, "Read one", {200: TransactionDetail}, query=schemas.GetQuerySchema),
+    Route(
+        "GET", "/v1/transactions", _list, "List, newest first", {200: Page}, query=schemas.ListQuerySchema, needs=LOOK
+    ),
+    Route(
+        "GET",
+        "/v1/transactions/<id>",
+        _get,
+        "Read one",
+        {200: TransactionDetail},
+        query=schemas.GetQuerySchema,
+        needs=LOOK,
+    ),
     _action(
         "branches",
+        START,
         _add_branch,
         schemas.NewBranchSchema,
         {200: BranchView, 202: BranchView, 409: TransactionView},
         "Add a branch to a running TCC transaction and try it",
     ),
-    _action("commit", _commit, schemas.WaitSchema, _OUTCOME, "Commit an open transaction"),
-    _action("abort", _abort, schemas.AbortSchema, _AS_IT_IS, "Abort an undecided transaction"),
-    _action("retry", _retry, schemas.RetryNowSchema, _AS_IT_IS, "Retry now, optionally after a repair"),
-    _action("resolve", _resolve, schemas.ResolveSchema, _AS_IT_IS, "Record a branch as settled by hand"),
-    _action("undo", _undo, schemas.WaitSchema, _OUTCOME, "Compensate a committed saga or machine"),
-    _action("branches/<name>/complete", _complete, schemas.CompleteSchema, _AS_IT_IS, "End a pending step"),
+    _action("commit", START, _commit, schemas.WaitSchema, _OUTCOME, "Commit an open transaction"),
+    _action("abort", STEER, _abort, schemas.AbortSchema, _AS_IT_IS, "Abort an undecided transaction"),
+    _action("retry", REPAIR, _retry, schemas.RetryNowSchema, _AS_IT_IS, "Retry now, optionally after a repair"),
+    _action("resolve", REPAIR, _resolve, schemas.ResolveSchema, _AS_IT_IS, "Record a branch as settled by hand"),
+    _action("undo", REPAIR, _undo, schemas.WaitSchema, _OUTCOME, "Compensate a committed saga or machine"),
+    _action("branches/<name>/complete", STEER, _complete, schemas.CompleteSchema, _AS_IT_IS, "End a pending step"),
 ]

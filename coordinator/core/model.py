@@ -243,6 +243,7 @@ class AuditEntry(Struct, array_like=True):
     action: str
     branch: str | None
     note: str
+    by: str | None = None  # The name of a token or a person.
 
 
 class Transaction(Struct, omit_defaults=True):
@@ -270,6 +271,8 @@ class Transaction(Struct, omit_defaults=True):
     tracestate: str | None = None
     locks: list[str] = []
     undo_of: tuple[str, str] | None = None  # The id and run whose barrier keys the calls carry.
+    team: str | None = None
+    started_by: str | None = None
     audit: list[AuditEntry] = []
     variant: str | None = None  # Rules that differ from the mode's usual ones, such as another coordinator's.
     data: Any = None  # The mode's own. Stored at every write, so it must stay small.

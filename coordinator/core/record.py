@@ -61,6 +61,7 @@ class Record:
         self.forward = forward  # The first-phase operation: try or action.
         self.backward = backward  # The operation that undoes it.
         self.now = transaction.created_at
+        self.by: str | None = None  # Who gave the command that is being applied.
         self.unsaved = Unsaved()
         self.payload_bytes = transaction.payload_bytes
         self.result_bytes = 0
@@ -135,7 +136,7 @@ class Record:
             self.update(deadline=until + max(deadline - since, SECONDS_LEFT_AFTER_STALL), extended_until=until)
 
     def audit(self, action: str, branch: str | None, note: str) -> None:
-        audit = [*self.transaction.audit, AuditEntry(self.now, action, branch, note)]
+        audit = [*self.transaction.audit, AuditEntry(self.now, action, branch, note, self.by)]
         if len(audit) > AUDIT_ENTRIES_KEPT and (plain := next((e for e in audit if e.action == "retry"), None)):
             audit.remove(plain)
         self.update(audit=audit)

@@ -67,6 +67,7 @@ class AuditView(Struct):
     action: str
     branch: str | None
     note: str
+    by: str | None
 
 
 class LocksView(Struct):
@@ -108,6 +109,8 @@ class TransactionDetail(TransactionView, kw_only=True):
     open: bool
     deadline: Time | None
     decided_at: Time | None
+    team: str | None
+    started_by: str | None
     audit: list[AuditView]
     locks: LocksView | UnsetType = UNSET
     notification: BranchDetail | UnsetType = UNSET
@@ -135,7 +138,9 @@ def detailed(rules: Rules) -> TransactionDetail:
         open=transaction.open,
         deadline=optional_time(transaction.deadline),
         decided_at=optional_time(transaction.decided_at),
-        audit=[AuditView(format_time(entry.at), entry.action, entry.branch, entry.note) for entry in transaction.audit],
+        team=transaction.team,
+        started_by=transaction.started_by,
+        audit=[AuditView(format_time(one.at), one.action, one.branch, one.note, one.by) for one in transaction.audit],
     )
     _add_mode_fields(view, rules, detailed=True)
     if transaction.locks:

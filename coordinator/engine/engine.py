@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from coordinator.batching import Batcher
 from coordinator.core.commands import Command
@@ -22,6 +22,7 @@ from coordinator.engine.requests import PendingRequest, current_caller
 from coordinator.engine.supervisor import Supervisor
 from coordinator.engine.watcher import Watcher
 from coordinator.engine.writer import Writer
+from coordinator.identity import ANYONE
 from coordinator.settings import Settings
 from coordinator.store import nodes, sizes
 from coordinator.store.interface import AsyncStore, Store
@@ -47,6 +48,10 @@ class Engine:
         observers: Sequence[Observer] = (),
         supervisor: Supervisor | None = None,
     ) -> None:
+        # `service.access` makes a shallow copy of the engine for each caller, so attributes must not be set later.
+        self.caller = ANYONE
+        self.unrestricted = self
+        self.extensions: dict[type, Any] = {}  # What the services keep for each engine.
         self.settings = settings
         self.store = store
         self.offload = offload = async_store.offload
@@ -82,6 +87,8 @@ class Engine:
         actors = self.actors
         if self._context.is_stopping:
             raise errors.unavailable("the coordinator is shutting down")
+        if (by := self.caller) is not ANYONE and create is not None:
+            create.team, create.started_by = by.team or create.team, by.name
         if create is not None and id not in actors:
             actor = actors.admit_new(id, create.payload_bytes)
         else:
@@ -89,7 +96,8 @@ class Engine:
         if (caller := current_caller.get()) and caller.has_hung_up:
             wait = 0.0
         expires_at = self.clock.now() + wait + STORE_TIMEOUT_SECONDS
-        request = PendingRequest(create, event, until if wait else None, answer, self.loop.create_future(), expires_at)
+        future = self.loop.create_future()
+        request = PendingRequest(create, event, until if wait else None, answer, future, expires_at, by)
         if wait:
             request.timer = self.loop.call_later(wait, actor.end_wait, request)
             self._watcher.watch_idle()

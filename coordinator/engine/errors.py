@@ -21,5 +21,9 @@ def not_found(id: str) -> RequestError:
     return RequestError(404, "not_found", f"there is no transaction {id!r}")
 
 
+def taken(id: str) -> RequestError:
+    return RequestError(404, "not_found", f"your team has no transaction {id!r}, and cannot use that id", "id")
+
+
 def damaged(id: str) -> RequestError:
     return RequestError(503, "damaged", f"transaction {id!r} cannot be processed; the coordinator's log says why")

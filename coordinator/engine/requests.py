@@ -10,6 +10,8 @@ from coordinator.core.commands import Command
 from coordinator.core.events import Event
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
+from coordinator.engine import errors
+from coordinator.identity import ANYONE, Identity
 from tcc.errors import RequestError
 
 
@@ -39,19 +41,24 @@ class PendingRequest:
     answer: Callable[[Rules], Any]
     future: "asyncio.Future[Any]"
     expires_at: float
+    by: Identity = ANYONE
     timer: asyncio.TimerHandle | None = None
     error: RequestError | None = None
     verified: bool = False  # The transaction has been read since this arrived, so a refusal is up to date.
 
     def apply(self, rules: Rules, now: float) -> None:
-        self.error = None
+        self.error, transaction = None, rules.transaction
         try:
-            if self.create is not None and self.create.fingerprint != rules.transaction.fingerprint:
+            if self.by is not ANYONE and not self.by.owns(transaction.team):
+                raise (errors.taken if self.create else errors.not_found)(transaction.id)
+            if self.create is not None and self.create.fingerprint != transaction.fingerprint:
                 raise RequestError(422, "id_reused", f"transaction {self.create.id!r} exists with other content", "id")
             if self.event is not None:
+                rules.record.by = self.by.name
                 rules.apply(self.event, now)
+                rules.record.by = None
         except RequestError as error:
-            self.error = error
+            self.error, rules.record.by = error, None
 
     def is_ready(self, rules: Rules) -> bool:
         return self.error is not None or self.until is None or self.until(rules)

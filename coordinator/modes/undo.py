@@ -67,6 +67,7 @@ def undo_of(original: Mode, run: str, now: float) -> Transaction:
         retry=source.retry,
         locks=source.locks,
         undo_of=(source.id, source.run),
+        team=source.team,
         data=source.mode,
         input=source.input,
         branches=branches,

@@ -9,7 +9,7 @@ import flask
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from coordinator import logs, open_files
-from coordinator.api import dispatch
+from coordinator.api import auth, dispatch
 from coordinator.api.auth import Peer
 from coordinator.api.routing import ApiRequest, Response, Route, no_route, problem
 from coordinator.background import BackgroundRuntime, call_on_loop
@@ -61,9 +61,15 @@ def _serve(settings: Settings, runtime: Callable[[], Runtime], route: Route, **a
     incoming = flask.request._get_current_object()  # type: ignore[attr-defined]
     dispatch.admit(settings, route, incoming.headers, Peer(incoming.remote_addr, incoming.environ["SERVER_PROTOCOL"]))
     request = ApiRequest(arguments, incoming.query_string.decode("latin-1"), incoming.headers, incoming.get_data())
+
+    async def respond(started: Runtime) -> Response:
+        engine = started.engine
+        if settings.token is not None and not route.public:
+            engine = await auth.authorize(engine, route, request.headers)
+        return await dispatch.respond(engine, route, request)
+
     has_hung_up = partial(descriptors.is_closed, incoming.environ.get("gunicorn.socket"))
-    reply = call_on_loop(runtime(), lambda started: dispatch.respond(started.engine, route, request), has_hung_up)
-    return _response(reply)
+    return _response(call_on_loop(runtime(), respond, has_hung_up))
 
 
 def _http_problem(error: HTTPException) -> flask.Response:

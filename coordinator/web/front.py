@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from granian.rsgi import RSGIProtocolClosed, RSGIReadError, Scope
 
 from coordinator import open_files
-from coordinator.api import dispatch
+from coordinator.api import auth, dispatch
 from coordinator.api.auth import Peer
 from coordinator.api.routing import ApiRequest, Response, Route, problem
 from coordinator.batching import Threads
 from coordinator.engine import errors
 from coordinator.engine.context import BYTES_PER_WEIGHT
+from coordinator.engine.engine import Engine
 from coordinator.engine.requests import Caller, current_caller
 from coordinator.runtime import Runtime
 from coordinator.web.descriptors import KeptConnections
@@ -69,8 +70,11 @@ class Front:
         if found is None:
             return await self._threads(self._call_flask, scope, await _read_capped(protocol))
         route, arguments = found
+        engine = self._runtime.engine
         try:
-            dispatch.admit(self._runtime.settings, route, headers, _peer(scope))
+            if engine.settings.token is not None and not route.public:
+                engine = await auth.authorize(engine, route, headers)
+            dispatch.admit(engine.settings, route, headers, _peer(scope))
             # The server holds a body to its declared length, which has just been checked.
             length = (
                 None if "transfer-encoding" in headers else int((headers.get("content-length") or "").lstrip("0") or 0)
@@ -85,7 +89,8 @@ class Front:
         try:
             body = b"" if route.method == "GET" else await (protocol.read() if length else _read_capped(protocol))
             self._body_bytes, size = self._body_bytes - size + len(body), len(body)  # A chunked one was a guess.
-            return await self._respond(route, ApiRequest(arguments, scope.query_string, headers, body), protocol)
+            request = ApiRequest(arguments, scope.query_string, headers, body)
+            return await self._respond(engine, route, request, protocol)
         finally:
             self._requests -= 1
             self._body_bytes -= size
@@ -102,9 +107,9 @@ class Front:
                 engine.outages.note_refusal(engine.clock.now())
             raise errors.overloaded()
 
-    async def _respond(self, route: Route, request: ApiRequest, protocol: Any) -> Response:
+    async def _respond(self, engine: Engine, route: Route, request: ApiRequest, protocol: Any) -> Response:
         """Runs the route, and ends its waits if the caller hangs up."""
-        engine, caller = self._runtime.engine, Caller()
+        caller = Caller()
         watching: list[asyncio.Task[None]] = []
 
         async def watch() -> None:

@@ -4,13 +4,12 @@ DTM's clients pass their coordinator's URL on to participants, so the token must
 derived from the token takes its place, and opens these routes alone.
 """
 
-import hmac
-from functools import lru_cache
-
 from werkzeug.datastructures import Authorization
 
 from coordinator.api import auth
-from coordinator.api.routing import ApiRequest
+from coordinator.api.routing import ApiRequest, Route
+from coordinator.engine.engine import Engine
+from coordinator.service.access.gate import Credential, gate_of
 from coordinator.settings import Settings
 from tcc.errors import RequestError
 
@@ -20,26 +19,23 @@ _HOW = (
 )
 
 
-@lru_cache(maxsize=4)
-def key_for(token: str) -> str:
-    return hmac.digest(token.encode(), b"dtm", "sha256").hex()[:40]
-
-
 def needs_key(settings: Settings, request: ApiRequest) -> bool:
     """Whether nothing but the key can admit the request."""
-    is_bearer = (request.headers.get("authorization") or "")[:7].lower() == "bearer "
-    return settings.token is not None and (not is_bearer or "key" in request.arguments)
+    return settings.token is not None and (auth.bearer_token(request.headers) is None or "key" in request.arguments)
 
 
-def authorize(settings: Settings, method: str, request: ApiRequest) -> None:
-    if settings.token is None:  # `dispatch.admit` has checked where the request came from.
-        return
-    if not needs_key(settings, request):
-        auth.authorize(settings, method, request.headers)
-        return
-    given = request.arguments.get("key") or _password(request.headers.get("authorization") or "")
-    if not hmac.compare_digest(given.encode(errors="replace"), key_for(settings.token).encode()):
+async def authorize(engine: Engine, route: Route, request: ApiRequest) -> Engine:
+    """Returns the engine as the holder of the token or the key may use it."""
+    if engine.settings.token is None:  # `dispatch.admit` has checked where the request came from.
+        return engine
+    if not needs_key(engine.settings, request):
+        return await auth.authorize(engine, route, request.headers)
+    given, gate = request.arguments.get("key") or _password(request.headers.get("authorization") or ""), gate_of(engine)
+    caller = await gate.identify(Credential.of(given, is_url_key=True)) if given else None
+    if caller is None:
         raise RequestError(401, "unauthorized", _HOW)
+    caller.require(route.needs)
+    return gate.engine_for(caller)
 
 
 def _password(header: str) -> str:

@@ -10,7 +10,11 @@ from flask import g, request
 from flask.typing import ResponseReturnValue
 
 from coordinator.api import auth
-from coordinator.api.auth import Access
+from coordinator.background import call_on_loop
+from coordinator.engine.engine import Engine
+from coordinator.identity import Identity, Permission
+from coordinator.runtime import Runtime
+from coordinator.service.access.gate import ADMIN, VIEWER, Credential, gate_of
 from coordinator.web.console import context, sessions
 from tcc.errors import RequestError
 
@@ -27,13 +31,21 @@ _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _SIGN_IN = "console.access.sign_in"
 
 blueprint = flask.Blueprint("access", __name__)
-_read_only_views: set[Callable[..., Any]] = set()
+_CONFIGURED = {identity.name: identity for identity in (ADMIN, VIEWER)}
+declared: dict[Callable[..., Any], tuple[Permission, bool]] = {}
 
 
-def read_only(view: View) -> View:
-    """Marks a POST view that changes nothing, so that the read-only token may use it. Goes below the route."""
-    _read_only_views.add(view)
-    return view
+def needs(permission: Permission, all_teams: bool = False) -> Callable[[View], View]:
+    """Declares who may use a view, as `Route.needs` and `Route.all_teams` do. Goes below the route."""
+
+    def declare(view: View) -> View:
+        declared[view] = permission, all_teams
+        return view
+
+    return declare
+
+
+read_only = needs(Permission.LOOK)
 
 
 def protect(console: flask.Blueprint) -> None:
@@ -53,11 +65,12 @@ def own_page(address: str | None) -> str:
 def sign_in() -> ResponseReturnValue:
     wanted = own_page(request.form.get("next"))
     if request.method == "POST":
-        access = auth.access_for(context.console().settings, request.form.get("token", "").strip())
-        if access is None:
+        credential = Credential.of(request.form.get("token", "").strip())
+        if (engine := _engine_of(credential)) is None:
             return _ask_for_token(wanted, "That is not this coordinator's token.")
-        sessions.begin(access)
-    elif g.access is None:
+        # A person chose a configured token, so its digest might let a thief of the cookie guess it.
+        sessions.begin(engine.caller.name if engine.caller in (ADMIN, VIEWER) else credential.digest)
+    elif g.caller is None:
         return _ask_for_token(wanted)
     return flask.redirect(wanted, 303)
 
@@ -81,31 +94,43 @@ def _admit() -> ResponseReturnValue | None:
     if request.method not in _SAFE_METHODS and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise RequestError(403, "foreign_origin", "Requests from other sites' pages are refused.")
     session = sessions.load()
-    g.csrf, g.access = session.csrf, _access(session)
-    g.can_write = g.access is Access.WRITE
-    if g.access is None and endpoint != _SIGN_IN:
+    g.csrf, g.engine = session.csrf, _visitors_engine(session)
+    g.caller = g.access = g.engine and g.engine.caller
+    g.can_write = g.caller is not None and g.caller.may(Permission.REPAIR)
+    if g.caller is None and endpoint != _SIGN_IN:
         # The form is shown at the address that was asked for, so the link in an alert survives it.
         here = request.script_root + request.full_path.rstrip("?")
         if request.method == "GET":
             return _ask_for_token(here)
         return _ask_for_token(request.form.get("back"), "The session has ended, so nothing was changed.")
-    if request.method not in _SAFE_METHODS:
-        if not _has_own_csrf_token(session):
-            if endpoint == _SIGN_IN:  # Reloading would post the same form again.
-                return _ask_for_token(request.form.get("next"), "The form had expired. Sign in again.")
-            raise RequestError(403, "csrf", "The form has expired, or came from another site. Open the page again.")
-        if not g.can_write and flask.current_app.view_functions[endpoint] not in _read_only_views:
-            raise RequestError(403, "read_only", "This token can only look.")
-    elif "x-refresh" not in request.headers:
+    if request.method not in _SAFE_METHODS and not _has_own_csrf_token(session):
+        if endpoint == _SIGN_IN:  # Reloading would post the same form again.
+            return _ask_for_token(request.form.get("next"), "The form had expired. Sign in again.")
+        raise RequestError(403, "csrf", "The form has expired, or came from another site. Open the page again.")
+    if g.caller is not None:
+        usual = Permission.LOOK if request.method in _SAFE_METHODS else Permission.REPAIR
+        g.caller.require(*declared.get(flask.current_app.view_functions[endpoint], (usual, False)))
+    if request.method in _SAFE_METHODS and "x-refresh" not in request.headers:
         g.notice = sessions.take_notice()
     return None
 
 
-def _access(session: sessions.Session) -> Access | None:
-    settings, given = context.console().settings, request.authorization
-    if settings.token is None:
-        return Access.WRITE
-    return session.access or (auth.access_for(settings, given.token) if given and given.token else None)
+def _visitors_engine(session: sessions.Session) -> Engine | None:
+    if context.console().settings.token is None:
+        return context.console().runtime().engine
+    if session.holder:
+        return _engine_of(_CONFIGURED.get(session.holder) or Credential(session.holder))
+    token = auth.bearer_token(request.headers)
+    return _engine_of(Credential.of(token)) if token else None
+
+
+def _engine_of(visitor: Identity | Credential) -> Engine | None:
+    async def find(runtime: Runtime) -> Engine | None:
+        gate = gate_of(runtime.engine)
+        caller = await gate.identify(visitor) if isinstance(visitor, Credential) else visitor
+        return gate.engine_for(caller) if caller else None
+
+    return call_on_loop(context.console().runtime(), find)
 
 
 def _has_own_csrf_token(session: sessions.Session) -> bool:

@@ -29,8 +29,15 @@ def console() -> Console:
     return found
 
 
+def engine() -> Engine:
+    """Returns the engine as the visitor may use it."""
+    found: Engine = flask.g.engine
+    return found
+
+
 def store() -> Store:
-    return console().runtime().store
+    """Returns what the visitor may see of the store."""
+    return engine().store
 
 
 def now() -> float:
@@ -39,4 +46,5 @@ def now() -> float:
 
 def call(use_case: Callable[[Engine], Awaitable[T]]) -> T:
     """Runs a use case on the engine's loop, and waits for it."""
-    return call_on_loop(console().runtime(), lambda runtime: use_case(runtime.engine))
+    visitors = engine()
+    return call_on_loop(console().runtime(), lambda _: use_case(visitors))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import flask
 from itsdangerous import BadData, URLSafeTimedSerializer
 
-from coordinator.api.auth import Access
 from coordinator.store import keys
 from coordinator.store.documents import ABSENT, Kind
+from coordinator.store.interface import Store
 from coordinator.web.console import context
 
 LIFETIME_SECONDS = 12 * 3600
@@ -21,39 +21,43 @@ _REMOVED_AT_ONCE = 500
 
 
 class Session(NamedTuple):
-    access: Access | None
+    holder: str | None  # Stands for the token that signed in, which is looked up again for each request.
     csrf: str
 
 
 def load() -> Session:
     """Returns the visitor's session, or a new one with no access."""
     match _read("session"):
-        case [access, csrf, id]:
-            stored = context.store().get_document(_KIND, _document_name(id)) if access else None
-            return Session(Access[access] if stored and stored.value > context.now() else None, csrf)
+        case [holder, csrf, id]:
+            stored = _whole_store().get_document(_KIND, _document_name(id)) if holder else None
+            return Session(holder if stored and stored.value > context.now() else None, csrf)
     return begin(None)
 
 
-def begin(access: Access | None) -> Session:
+def begin(holder: str | None) -> Session:
     """Ends the visitor's session on every coordinator, and starts another."""
     id = secrets.token_urlsafe(24)
     match _read("session"):
-        case [earlier_access, csrf, earlier_id]:  # `csrf` stays, so that the forms in other tabs still work.
-            if earlier_access:
-                context.store().remove_documents(_KIND, [_document_name(earlier_id)])
+        case [earlier_holder, csrf, earlier_id]:  # `csrf` stays, so that the forms in other tabs still work.
+            if earlier_holder:
+                _whole_store().remove_documents(_KIND, [_document_name(earlier_id)])
         case _:
             csrf = secrets.token_urlsafe(24)
-    if access:
+    if holder:
         _store(id)
-    _write("session", [access.name if access else "", csrf, id])
-    return Session(access, csrf)
+    _write("session", [holder or "", csrf, id])
+    return Session(holder, csrf)
 
 
 def _store(id: str) -> None:
-    database, now = context.store(), context.now()
+    database, now = _whole_store(), context.now()
     if expired := [one.name for one in database.list_documents(_KIND) if one.value < now]:
         database.remove_documents(_KIND, expired[:_REMOVED_AT_ONCE])
     database.put_document(_KIND, _document_name(id), now + LIFETIME_SECONDS, ABSENT)
+
+
+def _whole_store() -> Store:
+    return context.console().runtime().store
 
 
 def _document_name(id: str) -> str:
@@ -113,5 +117,5 @@ def _name(purpose: str) -> str:
 
 def _key() -> str:
     console = context.console()
-    console.key = console.key or keys.shared_key(context.store(), "sessions")
+    console.key = console.key or keys.shared_key(_whole_store(), "sessions")
     return console.key

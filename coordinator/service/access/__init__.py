@@ -1,0 +1,1 @@
+"""Named tokens, and the coordinator as one caller may see and change it."""
