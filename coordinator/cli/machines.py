@@ -23,6 +23,7 @@ UNDECIDED = 5  # An exit code, after those of `remote`.
 class _File(NamedTuple):
     document: loading.Document
     machine: Machine
+    services: dict[str, str]  # Those of the file itself, and those of the command line.
 
 
 def _bindings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -76,7 +77,8 @@ def publish(
     except CycleError as error:
         raise click.ClickException(f"the machines call each other: {' → '.join(error.args[1])}") from None
     for key in filter(by_name.__contains__, order):
-        body = {"definition": by_name[key].document, "services": services, "ignore_warnings": ignore_warnings}
+        file = by_name[key]
+        body = {"definition": file.document, "services": file.services, "ignore_warnings": ignore_warnings}
         published = client.request("PUT", f"/v1/machines/{quote(key)}", body)
         report(published, as_json, f"published {key} version {published['version']}")
 
@@ -150,8 +152,10 @@ def _read(
     for path in paths:
         try:
             document = loading.load(path.read_bytes())
-            machine, faults, warnings = review(name or str(document.get("Name") or path.stem), document, None, services)
-            files.append(_File(document, machine))
+            bound = loading.take_services(document) | (services or {})
+            to_check = None if services is None else bound
+            machine, faults, warnings = review(name or str(document.get("Name") or path.stem), document, None, to_check)
+            files.append(_File(document, machine, bound))
         except InvalidMachine as error:
             faults, warnings = error.faults, []
         for line in [*map(str, faults), *(f"warning: {warning}" for warning in warnings)]:

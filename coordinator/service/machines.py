@@ -29,6 +29,7 @@ class Draft(Struct):
     services: dict[str, str] | None = None  # With none, `validate` does not check the bindings.
     name: str | None = None
     ignore_warnings: bool = False
+    replaces: int | None = None  # The version that must be the latest; 0 if the machine must be new.
 
 
 class MachineSummary(Struct):
@@ -55,6 +56,7 @@ class Validation(Struct):
     warnings: list[Fault]
     definition: loading.Document | None
     edges: list[drawing.Edge]
+    services: dict[str, str] = {}  # The addresses that the text itself gives, under `Services`.
 
 
 async def new_instance(engine: Engine, name: str, input: Raw, recovery: str | None) -> Raw:
@@ -78,13 +80,16 @@ async def publish(engine: Engine, name: str, draft: Draft) -> MachineSummary:
     except InvalidMachine as error:
         found = {"faults": error.faults, "warnings": error.warnings}
         raise RequestError(400, "invalid_machine", str(error), "definition", **found) from None
+    except machines.VersionConflict as error:
+        detail = f"the latest version of {name!r} is {error.latest}, not {draft.replaces}; read it before replacing it"
+        raise RequestError(409, "version_conflict", detail, "replaces") from None
 
 
 async def _publish(engine: Engine, name: str, draft: Draft) -> MachineSummary:
     if not is_machine_name(name):
         raise RequestError(400, "invalid", f"Must be {NAME_RULE}.", "name")
-    services = draft.services or {}
-    document, (_, faults, warnings) = await _examine(engine, name, draft.definition, services)
+    document, in_file, (_, faults, warnings) = await _examine(engine, name, draft.definition, draft.services or {})
+    services = in_file | (draft.services or {})
     content = exact_json.dumps({"definition": document, "services": dict(sorted(services.items()))})
     if faults or (warnings and not draft.ignore_warnings):
         # A program that publishes at every start must come up again, or its instances could never finish.
@@ -94,16 +99,17 @@ async def _publish(engine: Engine, name: str, draft: Draft) -> MachineSummary:
         places = ", ".join(dict.fromkeys(repr(found.state or found.field) for found in faults + warnings))
         log.warning("the published machine %s has faults or warnings at %s; run `tcc machines validate`", name, places)
         return _summary(latest)
-    comment = str(document.get("Comment") or "")[:_COMMENT_LENGTH].encode()
-    return _summary(await engine.offload(machines.publish, engine.store, name, comment, content, engine.clock.now()))
+    comment, now = str(document.get("Comment") or "")[:_COMMENT_LENGTH].encode(), engine.clock.now()
+    return _summary(await engine.offload(machines.publish, engine.store, name, comment, content, now, draft.replaces))
 
 
 async def validate(engine: Engine, draft: Draft) -> Validation:
     try:
-        document, (machine, faults, warnings) = await _examine(engine, draft.name, draft.definition, draft.services)
+        document, in_file, found = await _examine(engine, draft.name, draft.definition, draft.services)
     except InvalidMachine as error:
         return Validation(False, error.faults, [], None, [])
-    return Validation(not faults and not warnings, faults, warnings, document, drawing.edges(machine))
+    machine, faults, warnings = found
+    return Validation(not faults and not warnings, faults, warnings, document, drawing.edges(machine), in_file)
 
 
 def list_latest(store: Store) -> MachineList:
@@ -124,16 +130,20 @@ def get(store: Store, name: str, version: int | None) -> PublishedMachine:
 
 
 async def _examine(
-    engine: Engine, name: str | None, source: Any, services: dict[str, str] | None
-) -> tuple[loading.Document, Review]:
-    def examine() -> tuple[loading.Document, Review]:
+    engine: Engine, name: str | None, source: Any, given: dict[str, str] | None
+) -> tuple[loading.Document, dict[str, str], Review]:
+    """Returns the definition, the addresses in its own text, and its review."""
+
+    def examine() -> tuple[loading.Document, dict[str, str], Review]:
         document = loading.load(source)
+        in_file = loading.take_services(document)
+        services = None if given is None and not in_file else in_file | (given or {})
         published = {row.name for row in machines.latest_of_each(engine.store)}
         found = review(name or str(document.get("Name", "")), document, published, services)
         for service, address in (services or {}).items():
             if message := _url_error(engine, address):
                 found.faults.append(Fault(None, f"services.{service}", message))
-        return document, found
+        return document, in_file, found
 
     return await engine.offload(examine)
 

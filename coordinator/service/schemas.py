@@ -217,6 +217,7 @@ class _DraftSchema(Schema):
 
 class PublishMachineSchema(_DraftSchema):
     ignore_warnings = fields.Boolean(truthy={True}, falsy={False})
+    replaces = fields.Integer(strict=True, validate=validate.Range(0, 2**31 - 1))
 
 
 class ValidateMachineSchema(_DraftSchema):

@@ -54,7 +54,8 @@ def convert(export: dict[str, Any]) -> dict[str, Any]:
         raise InvalidMachine([Fault(None, None, f"not an export of Seata's designer: {error}")]) from None
     if len(drawing.nodes) > _MAX_NODES:
         raise InvalidMachine([Fault(None, "nodes", f"a drawing may have at most {_MAX_NODES} nodes")])
-    return _Conversion(drawing).result()
+    services = {"Services": export["Services"]} if "Services" in export else {}
+    return _Conversion(drawing).result() | services
 
 
 class _Conversion:

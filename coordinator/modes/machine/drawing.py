@@ -19,7 +19,8 @@ def edges(machine: Machine) -> list[Edge]:
     found = []
     for state in machine.states.values():
         leaving = [(state.next, "next", "")]
-        leaving += [(target, "choice", test.text if test else "?") for test, target in state.choices]
+        choices = [(test, target) for test, target in state.choices if test or target != state.default]
+        leaving += [(target, "choice", test.text if test else "?") for test, target in choices]
         leaving += [(state.default, "default", "default")]
         leaving += [
             (target, "catch", ", ".join(n.rpartition(".")[2] for n in names)) for names, target in state.catches

@@ -34,6 +34,7 @@ class Flow:
         self.latest_failure = -1  # The highest number of a call that failed.
         self._has_update = False
         self.path: list[tuple[Run, State, Visit | None]] = []
+        self.choices_made: dict[int, int | None] = {}  # By position in the path. None if no choice held.
         self.inputs_taken = 0
         self.trigger: Run | None = None  # While set, the flow waits for the compensation.
         self.is_past_trigger = False
@@ -102,7 +103,7 @@ class Flow:
                 try:
                     self._enter(run, state)
                 except ExpressionError as error:
-                    run.error = Error(error.code, f"{state.name}: {error}")
+                    run.error, run.error_state = Error(error.code, f"{state.name}: {error}"), state
 
     def _enter(self, run: Run, state: State) -> None:
         is_task = state.kind is Kind.SERVICE or state.kind is Kind.SUB_MACHINE
@@ -133,10 +134,11 @@ class Flow:
                 run.context = run.context | data.without_nulls(ending)
 
     def _choose(self, run: Run, state: State) -> None:
-        run.position = next(
-            (to for test, to in state.choices if test and test.holds(run.context, self._meter)), state.default
-        )
+        holding = (n for n, (test, _) in enumerate(state.choices) if test and test.holds(run.context, self._meter))
+        chosen = self.choices_made[len(self.path) - 1] = next(holding, None)
+        run.position = state.default if chosen is None else state.choices[chosen][1]
         if run.position is None:
+            run.error_state = state
             run.error = Error("StateMachineNoChoiceMatched", f"no choice of {state.name} holds, and it has no Default")
 
     def _reach_trigger(self, run: Run, state: State) -> None:
@@ -284,7 +286,7 @@ class Flow:
         run.context = data.without_nulls({k: v for k, v in context.items() if not k.startswith("_statemachine_error")})
         visit = run.visits[-1] if run.visits else None
         if run.status is not None:
-            run.status = run.error = run.failed_at = None
+            run.status = run.error = run.error_state = run.failed_at = None
             if visit is not None and visit.failed:
                 run.open_visit = visit
             else:

@@ -31,6 +31,14 @@ def load(source: bytes | str | Document) -> Document:
     return designer.convert(document) if "nodes" in document and "States" not in document else document
 
 
+def take_services(document: Document) -> dict[str, str]:
+    """Remove and return the addresses that the designer exports with a definition. Raises `InvalidMachine`."""
+    services = document.pop("Services", None) or {}
+    if not isinstance(services, dict) or not all(isinstance(address, str) for address in services.values()):
+        raise InvalidMachine([Fault(None, "Services", "must be a map from a service's name to its address")])
+    return services
+
+
 def read(source: bytes | str) -> Any:
     """Parse JSON or YAML with exact numbers. Raises `ValueError`."""
     if len(source) > MAX_REQUEST_BYTES:

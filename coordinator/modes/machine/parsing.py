@@ -61,8 +61,7 @@ def _read_choice(state: State, attributes: Attributes) -> None:
         target = choice.text("Next", required=True)
         # Seata's designer lists the default edge among the choices too, with no expression.
         is_default_edge = target is not None and target == state.default and choice.value("Expression") is None
-        if not is_default_edge:
-            state.choices.append((choice.condition("Expression", required=True), target))
+        state.choices.append((None if is_default_edge else choice.condition("Expression", required=True), target))
         choice.note_unread(("Comment", "Default"))
     if not state.choices and state.default is None:
         attributes.fault("Choices", "needs at least one choice")

@@ -31,6 +31,7 @@ class Run:
     compensated: bool = False
     has_triggered: bool = False  # It, or a sub-machine of it, has reached a CompensationTrigger.
     error: Error | None = None
+    error_state: State | None = None  # The state that could not be entered, or the Choice that could not choose.
     failed_at: State | None = None
     unhandled: "Visit | None" = None  # A visit that failed with no error to catch, and that no Choice has handled.
     before_inputs: dict[int, Context] = field(default_factory=dict)  # The context before each replacement input.

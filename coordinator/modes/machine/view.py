@@ -5,7 +5,7 @@ from typing import Any
 
 from coordinator.core.model import Branch, Reason, Transaction
 from coordinator.core.transitions import ABORT_DECIDED, BranchState
-from coordinator.modes.machine import journal
+from coordinator.modes.machine import journal, path
 from coordinator.modes.machine.definition import Error, Status
 from coordinator.modes.machine.replay import Replay
 from coordinator.modes.machine.trace import Run, Task, calls_within
@@ -69,7 +69,8 @@ def _compensation_status(branches: list[Branch], transaction: Transaction) -> St
 
 def _path(replay: Replay, transaction: Transaction) -> Iterator[dict[str, Any]]:
     """One entry for each state entered, and for each element of a loop."""
-    for run, state, visit in replay.flow.path:
+    for run, state, visit, exits in path.steps(replay.flow):
+        has_failed = run.error is not None and state is run.error_state and not exits
         entry = {
             "state": state.name,
             "type": state.kind,
@@ -80,6 +81,8 @@ def _path(replay: Replay, transaction: Transaction) -> Iterator[dict[str, Any]]:
             "status": None,
             "compensation_state": state.compensation,
             "compensation_status": None,
+            "error": run.error.code if run.error and has_failed else None,
+            "exit": exits.get(None),
         }
         if visit is None or not visit.tasks:
             yield entry
@@ -90,6 +93,8 @@ def _path(replay: Replay, transaction: Transaction) -> Iterator[dict[str, Any]]:
                 "branch": task.name,
                 "status": task.status or (Status.UNKNOWN if is_interrupted else Status.RUNNING),
                 "compensation_status": compensation,
+                "error": error.code if (error := task.fault or task.error) else None,
+                "exit": exits.get(task),
             }
 
 
