@@ -23,7 +23,8 @@ CHILDREN_HEADER = "TCC-Children"  # On a try's reply: the full names of its chil
 STATUS_HEADER = "TCC-Status"  # On a queue reply, which has no status line.
 HEARD_HEADER = "TCC-Heard"  # On a cancel or compensation: "done" if the try or action was answered as done.
 RECEIPT_HEADER = "TCC-Receipt"  # On a reply: the `Idempotency-Key` of the call that it answers.
-BODY_HEADER = "TCC-Body"  # On a compensation: "own" if its body is not the action's, as in a state machine.
+# "own" on a compensation whose body is not the action's, as in a state machine. "kept": use the try's payload.
+BODY_HEADER = "TCC-Body"
 ROLLBACK_HEADER = "TCC-Rollback"  # From `tcc check` only: run the handler, then roll back as a crash would.
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 

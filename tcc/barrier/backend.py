@@ -4,8 +4,9 @@ import asyncio
 import contextvars
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 from tcc.barrier.rules import BarrierCall, History, Row
@@ -17,13 +18,18 @@ MAX_THREADS = 64
 
 
 class Hold(NamedTuple):
-    """A branch that is not finished. Holds are listed in the order of these fields."""
+    """A branch that is not finished. Holds are listed in the order of the first four fields."""
 
     started_ms: int
     transaction_id: str
     run: str
     branch: str
     state: str
+    is_saga: bool = False
+
+    @property
+    def started_at(self) -> datetime:
+        return datetime.fromtimestamp(self.started_ms / 1000, UTC)
 
 
 class Backend(ABC):
@@ -59,8 +65,16 @@ class Backend(ABC):
         """Whether the participant has a row of this id, under another run, that is not cancelled."""
 
     @abstractmethod
-    def holds(self, participant: str, limit: int, after: Hold | None = None) -> list[Hold]:
-        """List one page of the rows that are not in `rules.FINISHED`, oldest first."""
+    def holds(self, participant: str, limit: int, after: Hold | None = None, finished: bool = False) -> list[Hold]:
+        """List one page of the rows that are not in `rules.FINISHED`, or with `finished` of all rows, oldest first."""
+
+    @abstractmethod
+    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> list[tuple[Hold, Row]]:
+        """List the participant's rows of these transactions, in any state and order."""
+
+    @abstractmethod
+    def horizon(self, participant: str) -> int:
+        """Read the start time before which the participant's rows may have been purged, or 0."""
 
     @abstractmethod
     def advance_horizon(self, participant: str, started_ms: int) -> None:

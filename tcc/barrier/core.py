@@ -13,9 +13,9 @@ RETENTION = timedelta(days=30)
 PURGE_BATCH_ROWS = 500
 
 
-def enter(backend: Backend, session: Any, call: BarrierCall) -> Admission:
+def enter(backend: Backend, session: Any, call: BarrierCall, payload: str | None = None) -> Admission:
     """Lock the branch's row, or write its first one, and judge the call. After `Refused`, the caller must roll back."""
-    return rules.judge(call, backend.lock(session, call, rules.first_row(call)))
+    return rules.judge(call, backend.lock(session, call, rules.first_row(call, payload)))
 
 
 def leave(
@@ -26,9 +26,13 @@ def leave(
     result: bytes | None = None,
     children: Sequence[str] = (),
     pending_writes: Sequence[str] = (),
+    payload: str | None = None,
 ) -> None:
-    """Record how the handler ended. `state` is that of the call's rule, or None if the work is still pending."""
-    changes = rules.changes(call, state, result, children, pending_writes)
+    """Record how the handler ended. `state` is that of the call's rule, or None if the work is still pending.
+
+    The try's `payload` is kept until the branch ends, so that a hold can be released without the coordinator's record.
+    """
+    changes = rules.changes(call, state, result, children, pending_writes, payload)
     rules.require_only_run(call, backend.update(session, call, changes))
 
 

@@ -7,7 +7,7 @@ The collection `tcc_barrier` has three kinds of document, told apart by their `_
     horizon PARTICIPANT     `horizon_ms`
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from pymongo import DeleteMany, ReadPreference, ReplaceOne, UpdateOne, WriteConcern
@@ -18,7 +18,7 @@ from pymongo.read_concern import ReadConcern
 
 from tcc.barrier.backend import Hold
 from tcc.barrier.optimistic import Attempt, Found, OptimisticBackend, StoredRow, row_key
-from tcc.barrier.rules import BarrierCall
+from tcc.barrier.rules import BarrierCall, Row
 from tcc.failures import TransactionBroken
 
 T = TypeVar("T")
@@ -49,13 +49,21 @@ class MongoBackend(OptimisticBackend):
         self._rows.create_index([("participant", 1), ("finished", 1), *_BY_AGE], partialFilterExpression=rows_only)
         self._is_checked = True
 
-    def holds(self, participant: str, limit: int, after: Hold | None = None) -> list[Hold]:
-        wanted: dict[str, Any] = {"participant": participant, "finished": False}
+    def holds(self, participant: str, limit: int, after: Hold | None = None, finished: bool = False) -> list[Hold]:
+        wanted: dict[str, Any] = {"participant": participant, "finished": {"$in": [False, finished]}}
         if after:
             wanted["started_ms"] = {"$gte": after.started_ms}
             wanted["$or"] = [{"started_ms": {"$gt": after.started_ms}}, {"_id": {"$gt": f"row {' '.join(after[1:4])}"}}]
-        found = self._rows.find(wanted, ["started_ms", "state"], sort=_BY_AGE, limit=limit)
-        return [Hold._make((row["started_ms"], *row["_id"].split()[1:], row["state"])) for row in found]
+        found = self._rows.find(wanted, ["started_ms", "state", "is_saga"], sort=_BY_AGE, limit=limit)
+        return [Hold._make((row["started_ms"], *row["_id"].split()[1:], row["state"], row["is_saga"])) for row in found]
+
+    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> list[tuple[Hold, Row]]:
+        spans = [{"_id": {"$gt": f"row {id} ", "$lt": f"row {id}!"}} for id in transaction_ids]  # "!" follows " ".
+        found = self._rows.find({"$or": spans, "participant": participant})
+        return [_stored(row).listed(row["_id"].removeprefix("row ")) for row in found]
+
+    def horizon(self, participant: str) -> int:
+        return int((self._rows.find_one({"_id": f"horizon {participant}"}) or {}).get("horizon_ms", 0))
 
     def advance_horizon(self, participant: str, started_ms: int) -> None:
         self._rows.update_one({"_id": f"horizon {participant}"}, {"$max": {"horizon_ms": started_ms}}, upsert=True)
@@ -101,8 +109,7 @@ class MongoBackend(OptimisticBackend):
         ids = [f"row {row_key(call)}", f"horizon {call.participant}", _runs_id(call)]
         found = {document["_id"]: document for document in self._rows.find({"_id": {"$in": ids}}, session=session)}
         row, horizon, runs = (found.get(id, {}) for id in ids)
-        stored = StoredRow(*map(row.__getitem__, StoredRow._fields)) if row else None
-        return Found(stored, horizon.get("horizon_ms", 0), runs.get("branches", ()))
+        return Found(_stored(row) if row else None, horizon.get("horizon_ms", 0), runs.get("branches", ()))
 
     def _write(self, session: ClientSession, call: BarrierCall, row: StoredRow, attempt: Attempt) -> None:
         """Two transactions that write one of these documents conflict, so of two racing calls one runs again."""
@@ -122,6 +129,10 @@ class MongoBackend(OptimisticBackend):
 
 class _RowTaken(PyMongoError):
     """Another call inserted the barrier's row first."""
+
+
+def _stored(document: Mapping[str, Any]) -> StoredRow:
+    return StoredRow(*map(document.__getitem__, StoredRow._fields))
 
 
 def _runs_id(call: BarrierCall) -> str:

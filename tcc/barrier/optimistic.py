@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from tcc.backoff import backoff
-from tcc.barrier.backend import Backend
+from tcc.barrier.backend import Backend, Hold
 from tcc.barrier.rules import FINISHED, BarrierCall, History, Row, State
 from tcc.dbapi.retries import CONFLICT_SECONDS, FAILURE_SECONDS
 
@@ -37,6 +37,11 @@ class StoredRow(NamedTuple):
     @property
     def took_effect(self) -> bool:
         return self.state != State.CANCELLED
+
+    def listed(self, key: str) -> tuple[Hold, Row]:
+        """The row as `Backend.rows_of` gives it. The key is its `row_key`."""
+        id, run, branch = key.split()
+        return Hold(self.started_ms, id, run, branch, self.state, self.is_saga), Row(*self[:5])
 
 
 class Found(NamedTuple):

@@ -18,6 +18,8 @@ _NEVER_TRIED = ""  # The `payload_hash` of an empty rollback's row.
 # The column `children` also keeps digests of what pending runs wrote, each after this sign. No name has it.
 _WRITE_SIGN = "~"
 _MAX_PENDING_WRITES = 200
+# While the branch is a hold, that column ends with this sign and the try's payload. No name or digest has the sign.
+_PAYLOAD_SIGN = " "
 
 
 class State(StrEnum):
@@ -75,6 +77,7 @@ REFUSALS = {
         " check that the call goes to the same service, and that the service still has its database"
     ),
     ALREADY_RAN: "an earlier run of this transaction id took effect here; use a new id only if this is new work",
+    "no_payload": "the call has no payload of its own, and the barrier has not kept that of the try",
     "wrong_participant": (
         "another participant of this database has the branch; send the call there or,"
         " after a rename, update the column `participant` of tcc_barrier"
@@ -94,6 +97,7 @@ class BarrierCall(NamedTuple):
     payload_hash: str
     heard_done: bool = False  # The caller knows that the try was done, so this cancel cannot be an empty one.
     same_payload: bool = False  # This confirm or cancel must carry its try's payload.
+    uses_kept_payload: bool = False  # This confirm or cancel comes from a coordinator that has lost the payload.
 
     @property
     def phase(self) -> str:
@@ -116,7 +120,7 @@ class Row(NamedTuple):
     state: str
     payload_hash: str
     result: str | None = None  # JSON.
-    children: str | None = None  # Names, with commas between them.
+    children: str | None = None  # Names, with commas between them. See `read_notes` for what else is in it.
 
 
 class History(NamedTuple):
@@ -134,12 +138,13 @@ class Admission(NamedTuple):
     result: bytes | None = None
     children: Sequence[str] = ()
     pending_writes: Sequence[str] = ()  # Digests of the writes that add up, from runs that raised `Pending`.
+    payload: str | None = None  # The try's, if the row keeps it.
 
 
-def first_row(call: BarrierCall) -> Row | None:
+def first_row(call: BarrierCall, payload: str | None = None) -> Row | None:
     """The row to write if the branch has none. None if the call cannot be the branch's first."""
     if call.phase == TRY:
-        return Row(call.participant, State.ATTEMPTED.value, call.payload_hash)
+        return Row(call.participant, State.ATTEMPTED.value, call.payload_hash, None, _notes((), (), payload))
     if call.phase == CANCEL and not call.heard_done:
         return Row(call.participant, State.CANCELLED.value, _NEVER_TRIED)
     return None
@@ -163,10 +168,18 @@ def judge(call: BarrierCall, history: History) -> Admission:
     compares_payload = call.phase == TRY or (call.same_payload and row.state != State.CANCELLED)
     if compares_payload and row.payload_hash != call.payload_hash:
         raise _refusal("payload_changed")
-    entries = row.children.split(",") if row.children else ()
+    children, writes, payload = read_notes(row)
+    if call.uses_kept_payload and rule.verdict is Verdict.RUN and payload is None:
+        raise _refusal("no_payload")
+    return Admission(rule, row.result.encode() if row.result else None, children, writes, payload)
+
+
+def read_notes(row: Row) -> tuple[list[str], list[str], str | None]:
+    """Split the field `children` into the children's names, the digests of pending writes, and the kept payload."""
+    listed, _, payload = (row.children or "").partition(_PAYLOAD_SIGN)
+    entries = listed.split(",") if listed else ()
     children = [entry for entry in entries if entry[0] != _WRITE_SIGN]
-    writes = [entry[1:] for entry in entries if entry[0] == _WRITE_SIGN]
-    return Admission(rule, row.result.encode() if row.result else None, children, writes)
+    return children, [entry[1:] for entry in entries if entry[0] == _WRITE_SIGN], payload or None
 
 
 def require_no_repeat(admission: Admission, writes: Sequence[str]) -> None:
@@ -190,19 +203,24 @@ def changes(
     result: bytes | None,
     children: Sequence[str],
     pending_writes: Sequence[str] = (),
+    payload: str | None = None,
 ) -> dict[str, str | None]:
     """The fields of the row to write after the handler. There is always one, so that every run makes a write."""
     fields: dict[str, str | None] = {"participant": call.participant} if state is None else {"state": state.value}
     if state is not None and call.phase != CONFIRM:
         fields["result"] = result.decode() if result else None
-    if call.phase == TRY or state is None:
-        writes = [_WRITE_SIGN + digest for digest in pending_writes[-_MAX_PENDING_WRITES:]]
-        fields["children"] = ",".join([*children, *writes]) or None
+    has_ended = state is not None and (call.is_saga or state is not State.TRIED)
+    fields["children"] = _notes(children, pending_writes, None if has_ended else payload)
     return fields
 
 
 def hash_payload(payload: Any) -> str:
     return hashlib.sha256(exact_json.canonical(payload)).hexdigest()
+
+
+def _notes(children: Sequence[str], pending_writes: Sequence[str], payload: str | None) -> str | None:
+    listed = ",".join([*children, *(_WRITE_SIGN + digest for digest in pending_writes[-_MAX_PENDING_WRITES:])])
+    return f"{listed}{_PAYLOAD_SIGN}{payload}" if payload else listed or None
 
 
 def _refusal(code: str) -> Refused:

@@ -3,9 +3,9 @@
 import time
 import zlib
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from tcc.barrier.backend import Backend, Hold
 from tcc.barrier.rules import CHOREOGRAPHY_RUN, RULES, BarrierCall, History, Row, Verdict
@@ -19,6 +19,7 @@ SHARED_HORIZON_ID = 1  # Version 0.1 kept one horizon for the whole database. It
 
 _RECENT_MS = 60_000
 
+T = TypeVar("T")
 Values = Mapping[str, Any]
 
 
@@ -60,7 +61,10 @@ class Tables(Protocol):
     def update_and_find_run(self, values: Values, changes: Values) -> bool | None:
         """Change a row, and say whether OTHER_RUNS finds any. None if the row is gone. For PostgreSQL."""
 
-    def holds(self, participant: str, limit: int, after: Hold | None) -> list[Hold]: ...
+    def holds(self, participant: str, limit: int, after: Hold | None, finished: bool) -> list[Hold]: ...
+
+    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> Sequence[Any]:
+        """Read the fields of `Hold` and then of `Row`. Write `participant` as an expression, as in OTHER_RUNS."""
 
     def finished(self, participant: str, from_ms: int, before_ms: int, limit: int) -> list[Hold]:
         """List the oldest finished rows that started in the span."""
@@ -103,8 +107,15 @@ class SQLBackend(Backend):
     def has_other_run(self, session: Any, call: BarrierCall) -> bool:
         return _has_other_run(self._tables(session), call)
 
-    def holds(self, participant: str, limit: int, after: Hold | None = None) -> list[Hold]:
-        return self.transact(lambda session: self._tables(session).holds(participant, limit, after), runs_handler=False)
+    def holds(self, participant: str, limit: int, after: Hold | None = None, finished: bool = False) -> list[Hold]:
+        return self._look_up(lambda tables: tables.holds(participant, limit, after, finished))
+
+    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> list[tuple[Hold, Row]]:
+        found, size = self._look_up(lambda tables: tables.rows_of(participant, transaction_ids)), len(Hold._fields)
+        return [(Hold(*fields[:size]), Row(*fields[size:])) for fields in found]
+
+    def horizon(self, participant: str) -> int:
+        return int(self._look_up(lambda tables: tables.read(Query.HORIZON, {"own_id": _horizon_id(participant)}))[0][0])
 
     def advance_horizon(self, participant: str, started_ms: int) -> None:
         def advance(session: Any) -> None:
@@ -126,6 +137,9 @@ class SQLBackend(Backend):
             return [row.started_ms for row in oldest]
 
         return self.transact(delete, runs_handler=False)
+
+    def _look_up(self, read: Callable[[Tables], T]) -> T:
+        return self.transact(lambda session: read(self._tables(session)), runs_handler=False)
 
 
 def key_of(call: BarrierCall | Hold) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tcc.barrier.sql import CLAIM_RUN, HORIZONS, KEY, ROWS, SHARED_HORIZON_ID, Q
 from tcc.dbapi import errors
 
 _HAS_KEY = " AND ".join(f"{name} = %(key_{name})s" for name in KEY)
-_HOLD_ORDER = ", ".join(Hold._fields[:-1])
+_HOLD_ORDER = ", ".join(Hold._fields[:4])
 _LIST = f"SELECT {', '.join(Hold._fields)} FROM {ROWS} WHERE participant = %s AND run <> '{CHOREOGRAPHY_RUN}'"
 _IS_FINISHED = " OR ".join(f"state = '{state}' AND is_saga = {is_saga}" for state, is_saga in FINISHED)
 
@@ -80,19 +80,25 @@ class DjangoTables:
         statement = f"{_update(tuple(changes))} RETURNING EXISTS ({self._statements[Query.OTHER_RUNS]})"
         return next((found for (found,) in rows_of(self._connection, statement, {**values, **changes})), None)
 
-    def holds(self, participant: str, limit: int, after: Hold | None) -> list[Hold]:
-        query, values = f"{_LIST} AND NOT ({_IS_FINISHED})", list[object]([participant])
+    def holds(self, participant: str, limit: int, after: Hold | None, finished: bool) -> list[Hold]:
+        query, values = _LIST if finished else f"{_LIST} AND NOT ({_IS_FINISHED})", list[object]([participant])
         if after:  # The first condition lets every database start from the index.
             query += f" AND started_ms >= %s AND ({_HOLD_ORDER}) > (%s, %s, %s, %s)"
-            values += [after.started_ms, *after[:-1]]
+            values += [after.started_ms, *after[:4]]
         return self._list(f"{query} ORDER BY {_HOLD_ORDER} LIMIT %s", [*values, limit])
+
+    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> Sequence[Any]:
+        own = "CONCAT(participant, '')" if self.dialect == "mysql" else "participant || ''"
+        query = f"SELECT {', '.join(Hold._fields + Row._fields)} FROM {ROWS} WHERE {own} = %s AND transaction_id IN"
+        marks = ", ".join(["%s"] * len(transaction_ids))
+        return rows_of(self._connection, f"{query} ({marks})", [participant, *transaction_ids])
 
     def finished(self, participant: str, from_ms: int, before_ms: int, limit: int) -> list[Hold]:
         query = f"{_LIST} AND ({_IS_FINISHED}) AND started_ms BETWEEN %s AND %s ORDER BY started_ms LIMIT %s"
         return self._list(query, [participant, from_ms, before_ms - 1, limit])
 
     def _list(self, query: str, values: list[object]) -> list[Hold]:
-        return [Hold(*row) for row in rows_of(self._connection, query, values)]
+        return [Hold._make((*row[:-1], bool(row[-1]))) for row in rows_of(self._connection, query, values)]
 
 
 def rows_of(connection: Any, statement: str, parameters: Any = None) -> Sequence[Any]:

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -10,18 +10,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from tcc import arguments, protocol, schemas
-from tcc.barrier import RETENTION, Backend, purge
+from tcc.barrier import RETENTION, Backend, Hold, purge
 from tcc.barrier.rules import PHASES
 from tcc.callables import require_schemas, takes_arguments
 from tcc.errors import RequestError
 from tcc.generics import Loaded, OptionalResult, Payload, Result
-from tcc.participant import access, wire
+from tcc.participant import access, questions, wire
 from tcc.participant.access import Peer
 from tcc.participant.asgi import ASGIApp
 from tcc.participant.branch import BranchCall
 from tcc.participant.handler import Handler
 from tcc.participant.runner import Runner
 from tcc.participant.wire import CallReply
+from tcc.questions import HOLDS, MAX_PAGE_ROWS, QUESTIONS
 from tcc.schemas import Schema
 
 if TYPE_CHECKING:
@@ -170,6 +171,20 @@ class Participant(OptionalResult, Generic[Payload, Result]):
     async def purge_async(self, older_than: timedelta = RETENTION) -> int:
         return await self.backend.run(partial(purge, self.backend, self.name, older_than))
 
+    def holds(self) -> Iterator[Hold]:
+        """The branches that wait for a confirm or cancel, or whose try has not finished, oldest first."""
+        self._require_blocking("holds")
+        page = self.backend.holds(self.name, MAX_PAGE_ROWS)
+        while page:
+            yield from page
+            page = self.backend.holds(self.name, MAX_PAGE_ROWS, page[-1])
+
+    async def holds_async(self) -> AsyncIterator[Hold]:
+        last = None
+        while page := await self.backend.run(partial(self.backend.holds, self.name, MAX_PAGE_ROWS, last)):
+            for last in page:
+                yield last
+
     def _require_blocking(self, method: str) -> None:
         if self.is_async:
             raise TypeError(f"participant {self.name} is async: use `await participant.{method}_async(...)`")
@@ -196,6 +211,8 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         headers = {header.lower(): value for header, value in headers.items()}
         try:
             self._admit(headers, body, peer)
+            if name in QUESTIONS:
+                return wire.with_receipt(self._answer_question(name, headers, body, peer), headers)
             handler = self._handler(name)
             # A named compensation has a payload of its own.
             same_payload = self._same_payload and name in PHASES
@@ -203,6 +220,11 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         except RequestError as problem:
             return wire.with_receipt(wire.rejected(problem), headers)
         return wire.with_receipt(self._runner.answer(name, handler, request), headers)
+
+    def _answer_question(self, name: str, headers: Mapping[str, str], body: bytes, peer: Peer | None) -> CallReply:
+        if name == HOLDS and not self.secret:  # Even with `allow_anyone`: who has the list can end every hold.
+            access.require_local(headers, peer)
+        return self._runner.answer_question(self.name, questions.read_question(name, headers, body))
 
     def _admit(self, headers: Mapping[str, str], body: bytes, peer: Peer | None) -> None:
         if len(body) > protocol.MAX_REQUEST_BYTES:

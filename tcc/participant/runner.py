@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tcc import barrier, failures, protocol, tracing
+from tcc import barrier, exact_json, failures, protocol, tracing
 from tcc.barrier.rules import REFUSALS, Admission, BarrierCall, Verdict, require_no_repeat
 from tcc.errors import Pending, Refused
-from tcc.participant import wire
+from tcc.participant import questions, wire
 from tcc.participant.branch import BranchCall
 from tcc.participant.handler import Handler
 from tcc.participant.wire import CallReply, IncomingCall
@@ -46,6 +46,13 @@ class Runner:
             failures.log_failure(log, error, message, call.participant, name, call.branch, call.transaction_id)
             return self._failure(call.participant, error)
 
+    def answer_question(self, participant: str, question: questions.Question) -> CallReply:
+        try:
+            return questions.answer(self.backend, participant, question)
+        except Exception as error:
+            failures.log_failure(log, error, "%s: the barrier's rows could not be read", participant)
+            return self._failure(participant, error)
+
     def _transact(self, handler: Handler, request: IncomingCall) -> CallReply:
         call, backend = request.call, self.backend
         if backend.external_effects and call.phase == protocol.TRY:
@@ -67,7 +74,7 @@ class Runner:
 
     def _record_attempt(self, handler: Handler, request: IncomingCall, session: Any) -> None:
         """Write the row before the try runs, so that a cancel knows that there may be something outside to release."""
-        if barrier.enter(self.backend, session, request.call).rule.verdict is Verdict.RUN:
+        if barrier.enter(self.backend, session, request.call, _text(request)).rule.verdict is Verdict.RUN:
             barrier.refuse_second_run(self.backend, session, request.call)
             handler.load(request.payload)  # A try that can never run leaves no row, so its cancel is empty.
 
@@ -82,12 +89,13 @@ class Runner:
 
     def _run_handler(self, handler: Handler, request: IncomingCall, session: Any, admission: Admission) -> CallReply:
         call = request.call
+        kept = _text(request) if call.phase == protocol.TRY else admission.payload
         branch: BranchCall = BranchCall(
             call.transaction_id,
             call.run,
             call.branch,
             call.operation,
-            handler.load(request.payload),
+            handler.load(exact_json.loads(kept.encode()) if kept and call.uses_kept_payload else request.payload),
             handler.read_result(admission.result),
             request.traceparent,
             list(admission.children),
@@ -97,11 +105,11 @@ class Runner:
             result = handler.run(session, branch)
         except Pending as pending:
             writes = [] if pending.allow_repeats else self._checked_writes(session, call, admission)
-            barrier.leave(self.backend, session, call, None, None, branch.children, writes)
+            barrier.leave(self.backend, session, call, None, None, branch.children, writes, kept)
             return wire.pending(pending.retry_after)
         if admission.pending_writes:
             self._checked_writes(session, call, admission)
-        barrier.leave(self.backend, session, call, admission.rule.state, result, branch.children)
+        barrier.leave(self.backend, session, call, admission.rule.state, result, branch.children, (), kept)
         return _done(handler, call, result, branch.children)
 
     def _checked_writes(self, session: Any, call: BarrierCall, admission: Admission) -> list[str]:
@@ -110,6 +118,10 @@ class Runner:
         writes = self.backend.cumulative_writes(session, call)
         require_no_repeat(admission, writes)
         return [*admission.pending_writes, *writes]
+
+
+def _text(request: IncomingCall) -> str:
+    return request.body.decode() or "null"
 
 
 def _done(handler: Handler, call: BarrierCall, result: bytes | None, children: Sequence[str]) -> CallReply:

@@ -22,14 +22,16 @@ class IncomingCall(NamedTuple):
     traceparent: str | None
     tracestate: str | None
     must_roll_back: bool
+    body: bytes
 
 
 def read_request(
     participant: str, operation: str, headers: Mapping[str, str], body: bytes, *, same_payload: bool
 ) -> IncomingCall:
     """Check a call that reached the route of `operation`. The headers' names are lower-case. Raises `RequestError`."""
-    if headers.get(protocol.OPERATION_HEADER.lower()) != operation:
-        raise RequestError(400, "wrong_operation", f"must be {operation} on this route", protocol.OPERATION_HEADER)
+    require_operation(operation, headers)
+    source = headers.get(protocol.BODY_HEADER.lower())
+    is_kept = source == "kept" and PHASES[operation] != protocol.TRY
     try:
         payload = exact_json.loads(body or b"null")
     except exact_json.JSONError as error:
@@ -43,10 +45,17 @@ def read_request(
         _started_ms(headers),
         hash_payload(payload),
         heard_done=PHASES[operation] == protocol.CANCEL and headers.get(protocol.HEARD_HEADER.lower()) == "done",
-        same_payload=same_payload and not _has_own_body(operation, headers),
+        same_payload=same_payload and not is_kept and not (source == "own" and operation == protocol.COMPENSATE),
+        uses_kept_payload=is_kept,
     )
     must_roll_back = protocol.ROLLBACK_HEADER.lower() in headers
-    return IncomingCall(call, payload, headers.get("traceparent"), headers.get("tracestate"), must_roll_back)
+    return IncomingCall(call, payload, headers.get("traceparent"), headers.get("tracestate"), must_roll_back, body)
+
+
+def require_operation(operation: str, headers: Mapping[str, str]) -> None:
+    """The signature covers the header, and not the route."""
+    if headers.get(protocol.OPERATION_HEADER.lower()) != operation:
+        raise RequestError(400, "wrong_operation", f"must be {operation} on this route", protocol.OPERATION_HEADER)
 
 
 def with_receipt(reply: CallReply, headers: Mapping[str, str]) -> CallReply:
@@ -95,10 +104,6 @@ def error(
 
 def _reply(status: int, body: bytes, headers: dict[str, str]) -> CallReply:
     return CallReply(status, {"Content-Type": "application/json", **headers}, body)
-
-
-def _has_own_body(operation: str, headers: Mapping[str, str]) -> bool:
-    return operation == protocol.COMPENSATE and headers.get(protocol.BODY_HEADER.lower()) == "own"
 
 
 def _name(headers: Mapping[str, str], header: str) -> str:

@@ -2,6 +2,7 @@
 
 tcc:row:ID RUN BRANCH       the row, as a JSON array
 tcc:runs:PARTICIPANT ID     a set of "RUN BRANCH": the rows of that id that took effect
+tcc:undone:PARTICIPANT ID   the same, for its cancelled rows
 tcc:holds:PARTICIPANT       sorted sets of "STARTED ID RUN BRANCH", which order the rows by age
 tcc:finished:PARTICIPANT
 tcc:horizons                a sorted set: each participant's horizon
@@ -9,7 +10,7 @@ tcc:broken:ID RUN BRANCH    exists if Redis failed in the middle of that branch'
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ import redis
 from tcc.barrier.backend import Hold
 from tcc.barrier.optimistic import Attempt, Found, OptimisticBackend, StoredRow, row_key
 from tcc.barrier.redis.session import Command, CommandInfo, RedisSession
-from tcc.barrier.rules import BarrierCall
+from tcc.barrier.rules import BarrierCall, Row
 from tcc.failures import TransactionBroken
 
 T = TypeVar("T")
@@ -70,16 +71,27 @@ class RedisBackend(OptimisticBackend):
             raise TransactionBroken("this Redis may evict the barrier's rows; set its maxmemory-policy to noeviction")
         self._is_checked = True
 
-    def holds(self, participant: str, limit: int, after: Hold | None = None) -> list[Hold]:
+    def holds(self, participant: str, limit: int, after: Hold | None = None, finished: bool = False) -> list[Hold]:
         start = f"({_by_age(after.started_ms, ' '.join(after[1:4]))}" if after else "-"
         entries = self._page(f"tcc:holds:{participant}", start, "+", limit)
-        rows: Any = self._client.mget([f"tcc:row:{key}" for _, key in entries]) if entries else []
-        found = [
-            (started_ms, key.split(), _decode_row(row))
-            for (started_ms, key), row in zip(entries, rows, strict=True)
-            if row
-        ]
-        return [Hold(started_ms, id, run, branch, row.state) for started_ms, (id, run, branch), row in found]
+        if finished:  # Read second, so that a hold which ends meanwhile is in one of the two.
+            entries = sorted({*entries, *self._page(f"tcc:finished:{participant}", start, "+", limit)})[:limit]
+        holds = [hold for hold, _ in self._rows([key for _, key in entries])]
+        if len(holds) < len(entries) == limit:  # A purge took some, and a short page would pass for the last one.
+            last = Hold._make((entries[-1][0], *entries[-1][1].split(), "", False))
+            holds += self.holds(participant, limit - len(holds), last, finished)
+        return holds
+
+    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> list[tuple[Hold, Row]]:
+        with self._client.pipeline(transaction=False) as reading:
+            for id in transaction_ids:
+                reading.sunion(f"tcc:runs:{participant} {id}", f"tcc:undone:{participant} {id}")
+            branches = zip(transaction_ids, reading.execute(), strict=True)
+        return self._rows([f"{id} {self._text(branch)}" for id, members in branches for branch in members])
+
+    def horizon(self, participant: str) -> int:
+        started_ms: Any = self._client.zscore(_HORIZONS, participant)
+        return int(started_ms or 0)
 
     def advance_horizon(self, participant: str, started_ms: int) -> None:
         self._client.zadd(_HORIZONS, {participant: started_ms}, gt=True)
@@ -92,6 +104,7 @@ class RedisBackend(OptimisticBackend):
                 id, _, branch = key.partition(" ")
                 deleting.delete(f"tcc:row:{key}")
                 deleting.srem(f"tcc:runs:{participant} {id}", branch)
+                deleting.srem(f"tcc:undone:{participant} {id}", branch)
                 deleting.zrem(index, _by_age(started_ms, key))
             deleting.execute()
         return [started_ms for started_ms, _ in entries]
@@ -142,8 +155,15 @@ class RedisBackend(OptimisticBackend):
 
     def _page(self, index: str, start: str, end: str, limit: int) -> list[tuple[int, str]]:
         members: Any = self._client.zrangebylex(index, start, end, 0, limit)
-        parts = (self._client.get_encoder().decode(member, force=True).partition(" ") for member in members)
+        parts = (self._text(member).partition(" ") for member in members)
         return [(int(started_ms), key) for started_ms, _, key in parts]
+
+    def _rows(self, keys: list[str]) -> list[tuple[Hold, Row]]:
+        rows: Any = self._client.mget([f"tcc:row:{key}" for key in keys]) if keys else []
+        return [_decode_row(row).listed(key) for key, row in zip(keys, rows, strict=True) if row]
+
+    def _text(self, member: bytes | str) -> str:
+        return member if isinstance(member, str) else member.decode()
 
 
 def _commit(session: RedisSession, attempt: Attempt) -> None:
@@ -155,6 +175,8 @@ def _commit(session: RedisSession, attempt: Attempt) -> None:
     entry, runs = _by_age(row.started_ms, key), f"tcc:runs:{row.participant} {call.transaction_id}"
     writes: list[Command] = [*session.writes, ("SET", f"tcc:row:{key}", msgspec.json.encode(row))]
     writes.append(("SADD" if row.took_effect else "SREM", runs, f"{call.run} {call.branch}"))
+    if not row.took_effect:
+        writes.append(("SADD", f"tcc:undone:{row.participant} {call.transaction_id}", f"{call.run} {call.branch}"))
     writes.append(("ZADD", f"tcc:{'finished' if row.is_finished else 'holds'}:{row.participant}", 0, entry))
     if row.is_finished:
         writes.append(("ZREM", f"tcc:holds:{row.participant}", entry))

@@ -72,12 +72,17 @@ class SQLAlchemyTables:
         found: bool | None = self._connection.scalar(self._statements.update_and_find_run, {**values, **changes})
         return found
 
-    def holds(self, participant: str, limit: int, after: Hold | None) -> list[Hold]:
-        order = self._statements.tables[ROWS].c[Hold._fields[:-1]]
-        conditions = [~self._statements.is_finished]
+    def holds(self, participant: str, limit: int, after: Hold | None, finished: bool) -> list[Hold]:
+        order = self._statements.tables[ROWS].c[Hold._fields[:4]]
+        conditions = [] if finished else [~self._statements.is_finished]
         if after:  # The first condition lets every database start from the index.
-            conditions += [order.started_ms >= after.started_ms, tuple_(*order) > after[:-1]]
+            conditions += [order.started_ms >= after.started_ms, tuple_(*order) > after[:4]]
         return self._list(participant, conditions, list(order), limit)
+
+    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> Sequence[Any]:
+        columns = self._statements.tables[ROWS].c
+        own = select(*columns[Hold._fields], *columns[Row._fields]).where(columns.participant + "" == participant)
+        return self._connection.execute(own.where(columns.transaction_id.in_(transaction_ids))).all()
 
     def finished(self, participant: str, from_ms: int, before_ms: int, limit: int) -> list[Hold]:
         started_ms = self._statements.tables[ROWS].c.started_ms

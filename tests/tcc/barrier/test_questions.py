@@ -1,0 +1,103 @@
+"""Every backend answers the two questions, and can end a hold with the payload that it kept."""
+
+import json
+from datetime import timedelta
+from decimal import Decimal
+
+from tcc import Pending, protocol, questions
+from tcc.participant import questions as answering
+from tests.support.ledger import Ledger, headers_for
+from tests.support.races import raising
+
+KEPT = {"TCC-Body": "kept"}
+PAYLOAD = '{"amount": 19.90, "to": "Zoë, ~ 🙂,,"}'.encode()
+
+
+def ask(ledger, name, **question):
+    answer = ledger.call(name, "question", json.dumps(question).encode())
+    assert answer.status == 200, answer
+    return answer.json
+
+
+def all_pages(ledger, name, **question):
+    pages = [ask(ledger, name, **question)]
+    while pages[-1]["next"]:
+        pages.append(ask(ledger, name, **question, after=pages[-1]["next"]))
+    return [[(row["branch"], row["state"]) for row in page["rows"]] for page in pages]
+
+
+def test_the_questions_show_every_state_in_pages_and_change_nothing(new_ledger, ledger, id, monkeypatch):
+    histories = {"a": ["try"], "b": ["try", "confirm"], "c": ["try", "cancel"], "d": ["cancel"], "e": ["action"]}
+    for age, (branch, operations) in enumerate(histories.items()):
+        for operation in operations:
+            ledger.call(operation, id, branch=branch, age_days=5 - age)
+    ledger.call("cancel", id, branch="f", run="run-2")
+    new_ledger("other").call("try", id, branch="g")
+    effects, runs = ledger.effects(id), [{"transaction_id": id, "run": "run-1"}]
+    states = [("a", "tried"), ("b", "confirmed"), ("c", "cancelled"), ("d", "cancelled"), ("e", "tried")]
+    assert all_pages(ledger, "@rows", runs=runs) == [states]
+    assert all_pages(ledger, "@holds") == [states[:1]]
+    monkeypatch.setattr(questions, "MAX_PAGE_ROWS", 4)
+    assert all_pages(ledger, "@holds", finished=True) == [states[:4], [states[4], ("f", "cancelled")]]
+    rows = ask(ledger, "@rows", runs=runs, results=True)["rows"]
+    assert [("result" in row, "has_payload" in row, "is_saga" in row) for row in rows] == [
+        (True, True, False),
+        *[(False, False, False)] * 3,
+        (True, False, True),
+    ]
+    monkeypatch.setattr(answering, "PAGE_BYTES", 100)
+    assert all_pages(ledger, "@rows", runs=runs) == [[state] for state in states]
+    assert "result" not in ask(ledger, "@rows", runs=runs, results=True)["rows"][0]
+    assert ledger.effects(id) == effects
+    ledger.purge(timedelta(0))
+    answer = ask(ledger, "@rows", runs=runs)
+    assert (len(answer["rows"]), answer["next"], answer["horizon_ms"] > rows[-1]["started_ms"]) == (1, None, True)
+
+
+def test_a_hold_is_ended_with_the_kept_payload_which_is_then_dropped(new_ledger, id):
+    ledger, seen = new_ledger(f"stock-{id}", external_effects=True), []
+    ledger.call("try", id, PAYLOAD, branch="tried")
+    pending = raising(Pending(allow_repeats=True))
+    ledger.hooks = {"try": raising(RuntimeError()), "action": pending, "confirm": pending}
+    ledger.call("try", id, PAYLOAD, branch="failed")
+    ledger.call("action", id, PAYLOAD, branch="pending")
+    assert ledger.call("confirm", id, branch="tried", extra=KEPT).status == 202
+    endings = {"tried": "confirm", "failed": "cancel", "pending": "compensate"}
+    ledger.hooks = dict.fromkeys(endings.values(), lambda session, branch: seen.append(branch.payload))
+    for branch, operation in [*endings.items()] * 2:
+        assert ledger.call(operation, id, branch=branch, extra=KEPT).status == 200
+    assert seen == [{"amount": Decimal("19.90"), "to": "Zoë, ~ 🙂,,"}] * 3
+    assert [row.children for _, row in ledger.run(ledger.backend.rows_of, f"stock-{id}", [id])] == [None] * 3
+    ledger.hooks = {}
+    ledger.call("action", id, PAYLOAD, branch="done")
+    assert ledger.call("compensate", id, branch="done", extra=KEPT).refusal == "no_payload"
+
+
+def test_holds_reads_on_past_a_page(sqlite, monkeypatch):
+    monkeypatch.setattr("tcc.participant.core.MAX_PAGE_ROWS", 2)
+    ledger = Ledger(sqlite)
+    for id in "abcde":
+        ledger.call("try", id)
+    ledger.call("cancel", "b")
+    assert [hold.transaction_id for hold in ledger.participant.holds()] == list("acde")
+
+
+def test_questions_are_signed_and_checked(sqlite):
+    participant = Ledger(sqlite, secret="s" * 32).participant
+
+    def status(route, operation, body, secret="s" * 32):
+        headers = headers_for(operation, "question")
+        return participant.handle(route, headers | {"TCC-Signature": protocol.sign(secret, headers, body)}, body).status
+
+    assert status("@holds", "@holds", b"{}") == 200
+    assert status("@holds", "@holds", b"{}", secret="other") == 401
+    assert status("@holds", "try", b"{}") == 400
+    for body in (b"", b"\xff", b"[]", b'{"after": "x"}', b'{"after": "1e99 a b c"}', b'{"finished": 1}'):
+        assert status("@holds", "@holds", body) == 400
+    assert status("@rows", "@rows", b'{"runs": [{"transaction_id": "a b", "run": "c"}]}') == 400
+
+
+def test_allow_anyone_does_not_open_the_list_of_holds(sqlite):
+    participant, headers = Ledger(sqlite, allow_anyone=True).participant, headers_for("@holds", "question")
+    assert participant.handle("@holds", headers, b"{}", peer="192.0.2.1").status == 403
+    assert participant.handle("@holds", headers, b"{}", peer="127.0.0.1").status == 200
