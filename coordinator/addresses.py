@@ -53,6 +53,11 @@ def host_of(url: str) -> str:
     return f"{f'[{name}]' if ':' in name else name}:{parts.port or _PORTS[parts.scheme]}"
 
 
+def has_port(participant: str) -> bool:
+    """Whether the name is complete. A host with no port stands for each of its ports, and `queue` for every queue."""
+    return ":" in participant.rpartition("]")[2]
+
+
 def are_siblings(one: str, other: str) -> bool:
     """Whether two addresses differ only in their last part, as the operations of one participant do."""
     first, second = (url.partition("?")[0].rpartition("/")[0] or url for url in (one, other))

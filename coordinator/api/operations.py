@@ -15,6 +15,7 @@ _BULK_SUMMARIES = {
     "retry": "Retry a batch of transactions now, optionally after a repair",
     "abort": "Abort a batch of undecided transactions",
     "resolve": "Record one branch of each transaction in a batch as settled by hand",
+    "complete": "End one pending or stuck step of each transaction in a batch, as done or refused",
     "undo": "Compensate a batch of committed sagas or machines",
 }
 

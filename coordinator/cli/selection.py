@@ -9,6 +9,7 @@ import click
 
 from coordinator.cli.remote import Command
 from coordinator.core.transitions import State
+from coordinator.core.waiting import AWAITED
 from coordinator.modes import MODE_NAMES
 
 _AGO = re.compile(r"([0-9]{1,5})([smhd])")
@@ -30,7 +31,10 @@ _OPTIONS = {
     "until": click.option("--until", metavar="TIME", callback=_moment, help="Started before this."),
     "since": click.option("--since", metavar="TIME", callback=_moment, help="Started since: 2030-01-31T03:00, or 2h."),
     "cause": click.option("--cause", metavar="TEXT", help="Stuck for this cause, as `tcc list` shows it."),
-    "participant": click.option("--participant", metavar="HOST:PORT", help="Involving it; with --stuck, stuck on it."),
+    "participant": click.option(
+        "--participant", metavar="HOST[:PORT]", help="Involving it; with --stuck, stuck on it."
+    ),
+    "waiting": click.option("--waiting", type=click.Choice(AWAITED), help="Waiting for this."),
     "mode": click.option("--mode", type=click.Choice(MODE_NAMES)),
     "state": click.option("--state", type=click.Choice([state.value for state in State])),
     "stuck": click.option("--stuck/--not-stuck", default=None, help="Those that need an operator, or the others."),

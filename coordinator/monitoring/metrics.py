@@ -13,7 +13,7 @@ from coordinator.core.transitions import State
 from coordinator.modes import MODE_NAMES
 from coordinator.monitoring import overview
 from coordinator.monitoring.counting import QUEUED
-from coordinator.store import nodes, statistics
+from coordinator.store import nodes, statistics, tags
 from coordinator.store.interface import Store
 from coordinator.store.statistics import MAX_PARTICIPANTS
 from coordinator.store.tally import (
@@ -72,10 +72,10 @@ class _Collector(Collector):
         unfinished = {state.value: number for state, number in overview.count_unfinished(store).items()}
         yield _gauge("tcc_transactions_unfinished", "Transactions that have not ended.", "state", unfinished)
         stuck: Counter[str] = Counter()
-        for cause, number in overview.count_stuck(store).items():
-            host = cause.partition(" ")[0]
+        for host, number in overview.count_tagged(store, tags.STUCK_AT).items():
             stuck[host if host in stuck or len(stuck) < MAX_PARTICIPANTS else OTHER] += number
-        yield GaugeMetricFamily("tcc_transactions_stuck", "Transactions that need a person.", stuck.total())
+        total = sum(overview.count_stuck(store).values())
+        yield GaugeMetricFamily("tcc_transactions_stuck", "Transactions that need a person.", total)
         yield _gauge("tcc_participant_stuck", "Transactions that are stuck on a participant.", "participant", stuck)
         paused = dict.fromkeys(sorted(nodes.paused_hosts(store))[:MAX_PARTICIPANTS], 1)
         yield _gauge("tcc_participant_paused", "Calls to this participant are held.", "participant", paused)

@@ -1,12 +1,11 @@
 """How the whole system is doing, for operators. Every function blocks."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from coordinator.core.transitions import UNFINISHED, State
-from coordinator.store import nodes, statistics, tally
+from coordinator.store import nodes, statistics, tags, tally
 from coordinator.store.causes import COORDINATOR
 from coordinator.store.interface import Store
 from coordinator.store.tally import ALERTED, CALLED, DROPPED, FINISHED, OTHER, STARTED, Numbers, Tally
@@ -70,20 +69,27 @@ def oldest_unfinished(store: Store, limit: int) -> list[Listed]:
 
 
 def count_stuck(store: Store) -> dict[str, int]:
-    """Counts the stuck transactions by cause, the commonest first."""
+    """Counts each stuck transaction once, under its first cause. The commonest comes first."""
     return dict(sorted(store.count("cause").items(), key=lambda item: (-item[1], item[0])))
 
 
+def count_tagged(store: Store, kind: str) -> dict[str, int]:
+    """Counts the transactions by the value of their tags of one kind, the commonest first."""
+    prefix = tags.tag(kind, "")
+    counts = sorted(store.count_tags(prefix).items(), key=lambda item: (-item[1], item[0]))
+    return {tag.removeprefix(prefix): number for tag, number in counts}
+
+
 def causes(store: Store) -> list[Cause]:
-    """Says why transactions are stuck, the commonest reason first."""
+    """Says why transactions are stuck, the commonest reason first. One that is stuck twice counts under both."""
     found = []
-    for text, number in count_stuck(store).items():
+    for text, number in count_tagged(store, tags.CAUSE).items():
         participant, operation, error = [*text.split(" ", 2), "", ""][:3]
         found.append(Cause(text, participant, operation, error, number))
     return found
 
 
-def participants(store: Store, counted: Tally, stuck: Iterable[Cause]) -> list[Health]:
+def participants(store: Store, counted: Tally) -> list[Health]:
     """Lists the participants that were called lately, hold up work, or are paused; the worst first."""
     found: dict[str, Health] = {}
     durations: dict[str, list[Numbers]] = {}
@@ -100,9 +106,9 @@ def participants(store: Store, counted: Tally, stuck: Iterable[Cause]) -> list[H
                 durations.setdefault(series.participant, []).append(numbers)
     for host, some in durations.items():
         found[host].p95_seconds = tally.quantile(tally.merge(some), 0.95)
-    for cause in stuck:
-        if cause.participant != COORDINATOR:
-            health_of(cause.participant).stuck += cause.transactions
+    for host, number in count_tagged(store, tags.STUCK_AT).items():
+        if host != COORDINATOR:
+            health_of(host).stuck = number
     for host, since in nodes.paused_hosts(store).items():
         health_of(host).paused_since = format_time(since)
     return sorted(found.values(), key=lambda one: (not one.paused_since, -one.stuck, -one.failures, one.participant))
@@ -115,7 +121,7 @@ def dropped_alerts(store: Store, now: float) -> int:
 
 
 def recent_participants(store: Store, now: float) -> list[Health]:
-    return participants(store, History(store, DEFAULT_WINDOW, now).tally, causes(store))
+    return participants(store, History(store, DEFAULT_WINDOW, now).tally)
 
 
 def _activity(start: float, seconds: float, counted: Tally) -> Activity:

@@ -8,16 +8,17 @@ from coordinator.core.rules import Rules
 from coordinator.core.transitions import State
 from coordinator.engine import errors
 from coordinator.modes import rules_for, undo
+from coordinator.service.search import Search, filter_for
 from coordinator.store import sizes
 from coordinator.store.interface import Store
-from coordinator.store.values import Cursor, Damaged, Filter
+from coordinator.store.values import Cursor, Damaged
 from tcc.errors import RequestError
 from tcc.protocol import MAX_REQUEST_BYTES, is_name
 
 PAGE_SIZE = 100
 
 
-class ListQuery(Filter):
+class ListQuery(Search):
     cursor: str | None = None
     limit: int = PAGE_SIZE
 
@@ -63,7 +64,7 @@ def undos(store: Store, transactions: list[Transaction]) -> dict[str, str]:
 
 
 def list_page(store: Store, query: ListQuery) -> views.Page:
-    found, end = store.page(query, read_cursor(query.cursor), query.limit)
+    found, end = store.page(filter_for(store, query), read_cursor(query.cursor), query.limit)
     undone_by = undos(store, [one.head for one in found])
     entries = [views.list_entry(*one) for one in found]
     for entry in entries:

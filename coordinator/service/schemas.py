@@ -4,9 +4,11 @@ from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, validate
 
+from coordinator.addresses import host_of, is_http
 from coordinator.core import conditions
 from coordinator.core.expressions import ExpressionError
 from coordinator.core.transitions import State
+from coordinator.core.waiting import AWAITED
 from coordinator.modes import MODE_NAMES
 from coordinator.service.fields import Branches, Flag, Headers, Json, JsonObject, Moment, Seconds, name, text, whole
 from coordinator.transports.guard import MAX_URL_LENGTH
@@ -189,19 +191,31 @@ class GetQuerySchema(Schema):
     wait = fields.Float(validate=validate.Range(0, LONGEST_WAIT))
 
 
-def _printable(longest: int) -> fields.String:
-    return fields.String(validate=validate.Regexp(rf"^[^\x00-\x1f]{{1,{longest}}}$"))
+def _printable(longest: int) -> validate.Regexp:
+    return validate.Regexp(rf"^[^\x00-\x1f]{{1,{longest}}}$")
+
+
+class ParticipantName(fields.String):
+    """Takes a participant's name or one of its addresses, and gives the name."""
+
+    def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> str:
+        given = super()._deserialize(value, attr, data, **kwargs).strip()
+        try:
+            return host_of(given if is_http(given) or given.startswith(("queue:", "local:")) else given.lower())
+        except ValueError:
+            raise ValidationError("Must be host:port, a URL, or queue:NAME.") from None
 
 
 class ListQuerySchema(Schema):
     state = fields.Enum(State, by_value=True)
     stuck = fields.Boolean()
+    waiting = fields.String(validate=validate.OneOf(AWAITED))
     mode = fields.String(validate=validate.OneOf(MODE_NAMES))
-    participant = _printable(300)
-    cause = _printable(400)
+    participant = ParticipantName(validate=_printable(300))
+    cause = fields.String(validate=_printable(400))
     since = Moment()
     until = Moment()
-    cursor = _printable(200)
+    cursor = fields.String(validate=_printable(200))
     limit = fields.Integer(validate=validate.Range(1, 1000))
 
 

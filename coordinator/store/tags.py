@@ -5,11 +5,14 @@ A tag is stored when it appears and when it goes, and costs nothing in between.
 
 from itertools import islice
 
+from coordinator.core import waiting
 from coordinator.core.record import Record
 from coordinator.store.causes import cause_of
 
 CAUSE = "cause"  # Of each stuck call.
 STUCK_AT = "stuck"  # The host of each stuck call.
+TEAM = "team"
+WAITS_FOR = "waits"  # See `waiting.AWAITED`.
 
 CAUSES_TAGGED = 12  # More would not fit `values.TAGS_LENGTH`.
 
@@ -22,9 +25,13 @@ def tag(kind: str, value: str) -> str:
 def tags_of(record: Record) -> list[str]:
     """Runs at every write, so it must not walk through all of the branches."""
     tags: list[str] = []
+    if record.transaction.team is not None:
+        tags.append(tag(TEAM, record.transaction.team))
     if record.stuck:
         for cause in islice(dict.fromkeys(map(cause_of, record.stuck.values())), CAUSES_TAGGED):
             tags += tags_of_cause(cause)
+    for awaited in waiting.awaited_by(record):
+        tags.append(tag(WAITS_FOR, awaited))
     return tags
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from coordinator import addresses
 from coordinator.core.model import Transaction
 from coordinator.core.transitions import State
 from coordinator.store.alerts import Alert
@@ -134,6 +135,11 @@ class Filter(Struct):
     since: float | None = None
     until: float | None = None
     tags: tuple[str, ...] = ()  # It must have all of them.
+
+    @property
+    def in_hosts(self) -> str:
+        """Returns the text that `Row.hosts` contains if the participant takes part."""
+        return f" {self.participant}{' ' if addresses.has_port(self.participant or '') else ':'}"
 
 
 class Listed(NamedTuple):

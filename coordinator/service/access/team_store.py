@@ -1,7 +1,7 @@
 """The store as one team sees it. What is not written out here is refused, so a new ability cannot leak by mistake."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,7 +9,7 @@ from msgspec import structs
 
 from coordinator.core.transitions import UNFINISHED, State
 from coordinator.identity import for_all_teams
-from coordinator.store import machine_teams
+from coordinator.store import machine_teams, tags
 from coordinator.store.documents import Document, Kind
 from coordinator.store.interface import Counters, Store
 from coordinator.store.machines import MACHINES
@@ -80,6 +80,9 @@ class TeamStore:
         if by == "cause":
             return Counter(one.cause for one in self._all(Filter(stuck=True)) if one.cause)
         raise for_all_teams()
+
+    def count_tags(self, prefix: str, within: Sequence[str] = ()) -> dict[str, int]:
+        return self._store.count_tags(prefix, (*within, tags.tag(tags.TEAM, self._team)))
 
     def first_in_line(self, names: list[str]) -> dict[str, LockRequest]:
         first = self._store.first_in_line(names)

@@ -4,13 +4,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from coordinator.store.values import Filter
+from coordinator.service.search import Search
 
 
 class Selection(Struct, kw_only=True):
     ids: list[str] | None = None  # Either these, or one page of the filter's matches.
-    filter: Filter | None = None
-    calls: Filter | None = None
+    filter: Search | None = None
+    calls: Search | None = None
     cursor: str | None = None
     limit: int = 200
     dry_run: bool = False
@@ -27,6 +27,7 @@ class BulkRetry(Selection):
     branch: str | None = None
     participant: str | None = None
     input: Any = None
+    force: bool = False
 
 
 class BulkAbort(Selection):
@@ -36,6 +37,12 @@ class BulkAbort(Selection):
 class BulkResolve(Selection):
     branch: str
     note: str
+
+
+class BulkComplete(Selection):
+    branch: str
+    result: Any = None
+    refused: str | None = None
 
 
 class BulkUndo(Selection):

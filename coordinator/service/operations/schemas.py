@@ -5,10 +5,9 @@ from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, validate, validates_schema
 
-from coordinator.addresses import host_of, is_http
 from coordinator.service.fields import Flag, Headers, load_as, name, text, whole
-from coordinator.service.operations.commands import BulkAbort, BulkResolve, BulkRetry, BulkUndo, Selection
-from coordinator.service.schemas import ListQuerySchema
+from coordinator.service.operations.commands import BulkAbort, BulkComplete, BulkResolve, BulkRetry, BulkUndo, Selection
+from coordinator.service.schemas import ListQuerySchema, ParticipantName
 from coordinator.transports.guard import MAX_URL_LENGTH
 
 LARGEST_BATCH = 1000
@@ -18,15 +17,11 @@ _PARTICIPANT = validate.Regexp(
 )
 
 
-class Participant(fields.String):
-    """Takes a participant's name or one of its addresses, and gives the name."""
+class Participant(ParticipantName):
+    """Names exactly one participant."""
 
     def _deserialize(self, value: Any, attr: str | None, data: Any, **kwargs: Any) -> str:
-        given = super()._deserialize(value, attr, data, **kwargs).strip()
-        try:
-            host = host_of(given) if is_http(given) or given.startswith(("queue:", "local:")) else given.lower()
-        except ValueError:
-            host = ""
+        host = super()._deserialize(value, attr, data, **kwargs)
         validate.Length(max=300)(host)
         return _PARTICIPANT(host)
 
@@ -49,7 +44,7 @@ def calls_of(chosen: Mapping[str, Any]) -> dict[str, Any]:
 class SelectionSchema(Schema):
     ids = fields.List(name(), validate=validate.Length(1, LARGEST_BATCH))
     filter = fields.Nested(FilterSchema)
-    calls = fields.Nested(CallsSchema, metadata={"description": "Retry, repair or resolve only calls like these."})
+    calls = fields.Nested(CallsSchema, metadata={"description": "Act only on calls like these."})
     cursor = text(200)
     limit = whole(1, LARGEST_BATCH)
     dry_run = Flag(metadata={"description": "Say what would happen, and change nothing."})
@@ -73,6 +68,12 @@ class BulkRetrySchema(SelectionSchema):
     branch = text(128, metadata={"description": "Repair only the branch of this name."})
     participant = Participant(metadata={"description": "Repair only branches that call this participant."})
     input = fields.Dict()
+    force = Flag(metadata={"description": "Send the branch's call although it waits for a person."})
+
+    @validates_schema
+    def _forces_one_branch(self, data: dict[str, Any], **_: Any) -> None:
+        if data.get("force") and ("branch" not in data or data.keys() & {"replace_url", "headers", "input"}):
+            raise ValidationError("Takes a branch, and no repair; make the repair first.", "force")
 
     @validates_schema
     def _keeps_secrets_apart(self, data: dict[str, Any], **_: Any) -> None:
@@ -89,6 +90,17 @@ class BulkResolveSchema(SelectionSchema):
     note = text(1000, required=True)
 
 
+class BulkCompleteSchema(SelectionSchema):
+    branch = text(128, required=True)
+    result = fields.Raw(allow_none=True)
+    refused = text(1000)
+
+    @validates_schema
+    def _has_one_answer(self, data: dict[str, Any], **_: Any) -> None:
+        if ("result" in data) == ("refused" in data):
+            raise ValidationError("Give either result or refused.", "result")
+
+
 class ParticipantSchema(Schema):
     participant = Participant(required=True)
 
@@ -97,6 +109,7 @@ BULK_ACTIONS: dict[str, tuple[type[Selection], type[Schema]]] = {
     "retry": (BulkRetry, BulkRetrySchema),
     "abort": (BulkAbort, BulkAbortSchema),
     "resolve": (BulkResolve, BulkResolveSchema),
+    "complete": (BulkComplete, BulkCompleteSchema),
     "undo": (BulkUndo, SelectionSchema),
 }
 

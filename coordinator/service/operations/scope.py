@@ -5,9 +5,9 @@ from typing import NamedTuple
 from coordinator import addresses
 from coordinator.core.model import Branch
 from coordinator.service.operations.commands import Selection
+from coordinator.service.search import Search
 from coordinator.store import causes
 from coordinator.store.causes import name_cause
-from coordinator.store.values import Filter
 
 
 class Scope(NamedTuple):
@@ -18,7 +18,7 @@ class Scope(NamedTuple):
 
     @classmethod
     def of(cls, selection: Selection, branch: str | None = None, participant: str | None = None) -> "Scope":
-        calls, chosen = selection.calls or Filter(), selection.filter or Filter()
+        calls, chosen = selection.calls or Search(), selection.filter or Search()
         cause, participants = calls.cause or chosen.cause, {calls.participant or chosen.participant, participant}
         stuck = chosen.stuck if calls.stuck is None else calls.stuck
         host, _, rest = (cause or "").partition(" ")
@@ -40,7 +40,8 @@ class Scope(NamedTuple):
 
     def _has(self, branch: Branch, hosts: set[str]) -> bool:
         has_cause = self.cause is None or (branch.progress.stuck and self.cause in _causes_of(branch))
-        return has_cause and self.participants <= hosts and self.branch in (None, branch.name)
+        names = hosts | {host.rpartition(":")[0] for host in hosts}  # With and without the port.
+        return has_cause and self.participants <= names and self.branch in (None, branch.name)
 
 
 def _causes_of(branch: Branch) -> tuple[str, str]:

@@ -103,7 +103,7 @@ def _plan(connection: Connection, wanted: Filter) -> tuple[list[Condition], list
     if wanted.stuck is False:
         others.append(_columns.cause.is_(None))
     if wanted.participant and not wanted.stuck:
-        others.append(_columns.hosts.contains(f" {wanted.participant} ", autoescape=True))
+        others.append(_columns.hosts.contains(wanted.in_hosts, autoescape=True))
     if not (wanted.stuck or wanted.cause):
         return [_columns.state == state for state in ([wanted.state] if wanted.state else State)], others
     causes = _columns.cause == wanted.cause if wanted.cause else _columns.cause > ""

@@ -29,7 +29,7 @@ def index() -> str:
         explained=trouble.explain(store, causes[:3]),
         oldest=overview.oldest_unfinished(store, OLDEST_SHOWN),
         nodes=nodes.live(store, now),
-        participants=overview.participants(store, history.tally, causes),
+        participants=overview.participants(store, history.tally),
         dropped_alerts=overview.dropped_alerts(store, now),
         overdue=choreography.count_overdue(store) if context.console().settings.saga_timeout else 0,
     )
@@ -39,7 +39,7 @@ def index() -> str:
 def participants() -> str:
     store, window = context.store(), _window()
     history = overview.History(store, window, context.now())
-    found = overview.participants(store, history.tally, overview.causes(store))
+    found = overview.participants(store, history.tally)
     return flask.render_template("console/participants.html", window=window, participants=found[:PARTICIPANTS_SHOWN])
 
 

@@ -128,6 +128,7 @@ def test_lists_and_counts_follow_the_writes(store):
     assert listed(state=State.COMMITTED) == ["ab-done"]
     assert listed(stuck=True) == listed(cause=stuck.cause) == listed(participant="b:80") == ["ab-stuck"]
     assert listed(stuck=False, mode="tcc") == listed(until=1002.0) == ["ab-done", "old"]
+    assert (listed(participant="b"), listed(participant="b:8")) == (["ab-stuck"], [])  # With no port, any port.
     assert listed(since=1003.0) == ["saga"]
     assert store.find(IdPrefix("ab"), 5) == ["ab-done", "ab-stuck"]
     oldest = [(one.head.created_at, one.head.id) for one in overview.oldest_unfinished(store, 2)]

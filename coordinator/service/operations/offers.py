@@ -1,0 +1,83 @@
+"""The actions that would do something to a transaction. Each is found by planning it, as its preview will."""
+
+import copy
+from collections.abc import Collection
+
+from msgspec import structs
+
+from coordinator import addresses
+from coordinator.core.model import Branch, Transaction
+from coordinator.core.rules import Rules
+from coordinator.modes import rules_for
+from coordinator.service.operations import planners
+from coordinator.service.operations.commands import (
+    BulkAbort,
+    BulkComplete,
+    BulkResolve,
+    BulkRetry,
+    BulkUndo,
+    Replacement,
+    Selection,
+)
+from coordinator.service.operations.planners import Change, Situation
+from tcc.errors import RequestError
+
+# An example of each action. The values that an operator types do not change whether it applies.
+_FOR_TRANSACTION: dict[str, Selection] = {
+    "retry": BulkRetry(),
+    "input": BulkRetry(input={}),
+    "abort": BulkAbort(),
+    "undo": BulkUndo(),
+}
+
+
+def examples_for(branch: Branch) -> dict[str, Selection]:
+    name, url = branch.name, branch.plan.url_of(branch.progress.operation or "").partition("?")[0]
+    examples: dict[str, Selection] = {"retry": BulkRetry(branch=name), "force": BulkRetry(branch=name, force=True)}
+    if url and not addresses.is_local(url) and url != addresses.LOCKS:
+        examples["address"] = BulkRetry(branch=name, replace_url=Replacement(url, f"{url.rstrip('/')}/moved"))
+        examples["header"] = BulkRetry(branch=name, headers={"Authorization": "example"})
+    return examples | {
+        "complete": BulkComplete(branch=name),
+        "refuse": BulkComplete(branch=name, refused="example"),
+        "resolve": BulkResolve(branch=name, note="example"),
+    }
+
+
+class Offers:
+    """Answers for one transaction, which it never changes."""
+
+    def __init__(self, transaction: Transaction, situation: Situation) -> None:
+        self._transaction, self._situation = transaction, situation
+        self._copy: Rules | None = None
+
+    def for_transaction(self, among: Collection[str] = _FOR_TRANSACTION) -> list[str]:
+        return [name for name, example in _FOR_TRANSACTION.items() if name in among and self._changes(example)]
+
+    def for_branch(self, branch: Branch, among: Collection[str] | None = None) -> list[str]:
+        examples = examples_for(branch)
+        if branch.progress.needs_operator and not self._changes(examples["force"], paused=()):
+            # The call will never be sent, so a repair would do nothing.
+            examples = {name: one for name, one in examples.items() if not isinstance(one, BulkRetry)}
+        return [name for name, one in examples.items() if (among is None or name in among) and self._changes(one)]
+
+    def _changes(self, example: Selection, paused: Collection[str] | None = None) -> bool:
+        # A machine's rules are slow to build, so a copy is used again for as long as nothing has changed it.
+        rules = self._copy = self._copy or rules_for(_copy_of(self._transaction))
+        situation = self._situation if paused is None else self._situation._replace(paused=paused)
+        try:
+            return isinstance(planners.plan(rules, example, situation), Change)
+        except RequestError:
+            return False
+        finally:
+            if rules.record.unsaved:
+                self._copy = None
+
+
+def _copy_of(transaction: Transaction) -> Transaction:
+    """Copies what the rules change in place. Plans and payloads are only ever replaced, so they are shared."""
+    branches = {}
+    for name, branch in transaction.branches.items():
+        old = branch.progress
+        branches[name] = Branch(branch.plan, structs.replace(old, history=old.history[:], data=copy.deepcopy(old.data)))
+    return structs.replace(transaction, branches=branches, data=copy.deepcopy(transaction.data))

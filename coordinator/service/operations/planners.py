@@ -1,0 +1,184 @@
+"""What an action would do to one transaction. It is tried on a copy, by the rules that will make the real change."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from coordinator.core import waiting
+from coordinator.core.commands import Abort, Command, Resolve, RetryNow
+from coordinator.core.model import ABSENT, AuditEntry, Branch, Transaction
+from coordinator.core.rules import Rules
+from coordinator.core.transitions import ABORT_DECIDED
+from coordinator.modes import undo
+from coordinator.service import parsing, submissions
+from coordinator.service.operations import repairs
+from coordinator.service.operations.commands import BulkAbort, BulkComplete, BulkResolve, BulkRetry, BulkUndo, Selection
+from coordinator.service.operations.scope import Scope
+from coordinator.store import causes
+from coordinator.store.values import Row
+from coordinator.transports import wire
+from tcc import exact_json
+
+NOT_SENT = "not_sent"  # The code of a repair after which no call can go out yet.
+
+_HELD = "it waits for a person, so nothing is sent"
+
+
+class Situation(NamedTuple):
+    """What the planners need to know besides the record."""
+
+    now: float
+    paused: Collection[str] = ()
+    is_flagged: bool = False  # A sweep has marked the row as stuck, and the record does not show why.
+
+    def of(self, row: Row) -> "Situation":
+        return self._replace(is_flagged=(row.cause or "").split(" ")[1:2] == [causes.RESUME])
+
+
+class Change(NamedTuple):
+    """One request to the engine."""
+
+    id: str
+    detail: str
+    event: Command | None = None
+    create: Transaction | None = None
+    code: str | None = None
+
+
+class Skip(NamedTuple):
+    """Why there is nothing to do."""
+
+    code: str
+    detail: str
+
+
+def plan(copy: Rules, command: Selection, situation: Situation) -> Change | Skip:
+    """Changes the copy as the action would. Raises `RequestError`, and changes nothing, if the rules refuse it."""
+    return _PLANNERS[type(command)](copy, command, situation)
+
+
+def _dry_run(rules: Rules, event: Command, now: float) -> list[AuditEntry]:
+    """Applies the event, and returns its audit entries. An event that changes nothing has none."""
+    earlier = rules.transaction.audit
+    rules.apply(event, now)
+    known = set(map(id, earlier))  # Not by position: a full trail drops an old entry for each new one.
+    return [entry for entry in rules.transaction.audit if id(entry) not in known]
+
+
+def _retry(rules: Rules, command: BulkRetry, situation: Situation) -> Change | Skip:
+    if rules.record.is_settled:
+        return Skip("finished", "it has finished")
+    is_repair = bool(command.replace_url or command.headers)
+    # A repair's own `branch` and `participant` say only what to change.
+    scope = Scope.of(command) if is_repair else Scope.of(command, command.branch, command.participant)
+    calls = [branch for branch in rules.record.under_way() if scope.has_call(branch)]
+    event = RetryNow(list(repairs.repairs_for(rules, command)), force=command.branch if command.force else None)
+    event.branches = [branch.name for branch in calls] if scope.is_narrow else None
+    event.input = ABSENT if command.input is None else Raw(exact_json.dumps(command.input))
+    if is_repair and not event.repairs:
+        return Skip("no_match", "it has no unfinished branch that the repair applies to")
+    if scope.is_narrow and not (calls or event.repairs or situation.is_flagged):
+        return Skip("no_match", "it has no such call under way")
+    if command.force and not any(branch.progress.needs_operator for branch in calls):
+        return Skip("not_held", "the call does not wait for a person")
+    entries = _dry_run(rules, event, situation.now)
+    id, obstacles = rules.transaction.id, [_obstacle(branch, situation) for branch in calls]
+    if event.input:
+        return Change(id, f"go on with the new input{_consequence(rules, situation.now)}", event)
+    if event.repairs:
+        detail = "; ".join(f"{entry.branch}: {entry.note}" for entry in entries if entry.action == "repair")
+        is_blocked = calls and all(one and one.code in ("held", "paused") for one in obstacles)
+        why = obstacles[0] if is_blocked else None
+        return Change(id, f"{detail}; {why.detail}", event, code=NOT_SENT) if why else Change(id, detail, event)
+    verb = "force" if command.force else "retry"
+    sent = [f"{one.name}: {verb} {_call_of(one)}" for one, why in zip(calls, obstacles, strict=True) if why is None]
+    if sent or situation.is_flagged:
+        return Change(id, "; ".join(sent) if sent and scope.is_narrow else "retry now", event)
+    return next(filter(None, obstacles), Skip("no_call", "it has no call to send"))
+
+
+def _obstacle(branch: Branch, situation: Situation) -> Skip | None:
+    """Says why the branch's call does not go out, now that a retry has been applied."""
+    progress = branch.progress
+    if progress.needs_operator:
+        return Skip("held", _HELD)
+    if (host := causes.participant_of(branch)) in situation.paused:
+        return Skip("paused", f"calls to {host} are paused, so nothing is sent")
+    if progress.sender or progress.queued:
+        return Skip("in_flight", "its call is in flight")
+    return None if progress.next_at and progress.next_at <= situation.now else Skip("no_call", "it has no call to send")
+
+
+def _abort(rules: Rules, command: BulkAbort, situation: Situation) -> Change | Skip:
+    event = Abort(wire.excerpt(command.message)) if command.message else Abort()
+    if not _dry_run(rules, event, situation.now):
+        return Skip("done_already", "it was decided as an abort already")
+    return Change(rules.transaction.id, f"abort, and {rules.mode.backward} every started branch", event)
+
+
+def _resolve(rules: Rules, command: BulkResolve, situation: Situation) -> Change | Skip:
+    event = Resolve(command.branch, command.note)
+    branch = rules.transaction.branches.get(event.branch)
+    if other := _other_call(branch, Scope.of(command, command.branch)):
+        return other
+    call = branch and _call_of(branch)
+    if branch and (operation := branch.progress.operation):
+        event.call = (operation, branch.plan.url_of(operation))
+    if not _dry_run(rules, event, situation.now):
+        return Skip("done_already", "it was resolved already")
+    return Change(rules.transaction.id, f"{event.branch}: record {call} as done, and stop calling", event)
+
+
+def _complete(rules: Rules, command: BulkComplete, situation: Situation) -> Change | Skip:
+    answer = {"refused": command.refused} if command.refused else {"result": command.result}
+    event = parsing.completion(command.branch, exact_json.dumps(answer))
+    branch = rules.transaction.branches.get(event.branch)
+    if other := _other_call(branch, Scope.of(command, command.branch)):
+        return other
+    if branch and branch.progress.operation and not (branch.progress.stuck or waiting.is_pending(branch)):
+        return Skip("not_pending", f"{branch.name}: its participant has yet to answer")
+    if not _dry_run(rules, event, situation.now):
+        return Skip("done_already", "it has this answer already")
+    detail = f"{event.branch}: record its {rules.mode.forward} as {event.reply.outcome}"
+    return Change(rules.transaction.id, detail + _consequence(rules, situation.now), event)
+
+
+def _undo(rules: Rules, command: BulkUndo, situation: Situation) -> Change | Skip:
+    linked = undo.undo_of(rules.mode, submissions.new_run(), situation.now)
+    return Change(linked.id, "compensate its steps, in a new linked transaction", create=linked)
+
+
+def _consequence(rules: Rules, now: float) -> str:
+    """Says what the transaction does next, after an action that lets it go on."""
+    rules.plan_calls(now, None)
+    transaction = rules.transaction
+    if transaction.state in ABORT_DECIDED and transaction.reason:
+        return f"; the transaction aborts ({transaction.reason.code})"
+    if rules.record.needs_operator:
+        return "; the transaction then waits for a person again"
+    return "; the transaction goes on" if rules.record.is_undecided else "; the transaction commits"
+
+
+def _other_call(branch: Branch | None, scope: Scope) -> Skip | None:
+    """Says why the branch's call under way is not one that the operator chose."""
+    if branch is None or branch.progress.operation is None:
+        return None
+    if not scope.has_call(branch):
+        return Skip("no_match", f"{branch.name}: {_call_of(branch)} is not among the chosen calls")
+    if scope.stuck and not branch.progress.stuck:
+        return Skip("no_match", f"{branch.name}: {_call_of(branch)} is not stuck")
+    return None
+
+
+def _call_of(branch: Branch) -> str:
+    return f"its {branch.progress.operation} at {causes.participant_of(branch)}"
+
+
+_PLANNERS: dict[type[Selection], Callable[[Rules, Any, Situation], Change | Skip]] = {
+    BulkRetry: _retry,
+    BulkAbort: _abort,
+    BulkResolve: _resolve,
+    BulkComplete: _complete,
+    BulkUndo: _undo,
+}
