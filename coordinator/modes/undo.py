@@ -49,6 +49,8 @@ def undo_of(original: Mode, run: str, now: float) -> Transaction:
         raise RequestError(409, "wrong_mode", "only a saga or a machine can be undone")
     if source.state is not State.COMMITTED:
         raise RequestError(409, "not_committed", f"transaction {source.id!r} is {source.state}, not committed")
+    if source.erased_at:
+        raise RequestError(409, "erased", f"transaction {source.id!r} was erased, so its steps cannot be compensated")
     branches = {}
     for branch in source.user_branches():
         old = branch.progress
@@ -68,6 +70,7 @@ def undo_of(original: Mode, run: str, now: float) -> Transaction:
         locks=source.locks,
         undo_of=(source.id, source.run),
         team=source.team,
+        labels=source.labels,
         data=source.mode,
         input=source.input,
         branches=branches,

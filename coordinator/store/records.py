@@ -2,6 +2,9 @@
 
 A small transaction lives in its row alone. When the row outgrows `ROW_BYTES`, its contents are appended to the parts
 and the row starts afresh, so a write costs what changed and not the whole record. Later pieces override earlier ones.
+
+An encrypted record is a NUL, its outline in JSON, another NUL and the ciphertext. An encrypted part is a NUL and the
+ciphertext. JSON never has that byte, so both kinds can lie side by side.
 """
 
 from collections.abc import Iterable
@@ -13,6 +16,7 @@ from coordinator.core.model import ABSENT, Branch, Plan, Progress, Transaction
 
 ROW_BYTES = 3000
 PART_BYTES = 512 * 1024
+SEAL = b"\0"
 
 
 class _Piece(Struct, omit_defaults=True):
@@ -23,10 +27,26 @@ class _Piece(Struct, omit_defaults=True):
 
 class _Row(Struct, omit_defaults=True):
     head: Transaction
-    piece: Raw
+    piece: Raw = ABSENT
     parts: tuple[int, int] = (0, 0)  # As a range.
     spilled: int = 0
     size: int = 0  # Of the parts.
+
+
+class _PublicHead(Struct, omit_defaults=True):
+    id: str
+    run: str
+    mode: str
+    created_at: float
+    team: str | None = None
+
+
+class _Outline(Struct, omit_defaults=True):
+    """What can be read of a `_Row` without a key."""
+
+    head: _PublicHead
+    parts: tuple[int, int] = (0, 0)
+    size: int = 0
 
 
 class Encoded(Struct):
@@ -38,6 +58,15 @@ class Encoded(Struct):
 _encode = msgspec.json.Encoder().encode
 _decode_row = msgspec.json.Decoder(_Row).decode
 _decode_pieces = msgspec.json.Decoder(list[_Piece]).decode
+_decode_outline = msgspec.json.Decoder(_Outline).decode
+
+
+def is_sealed(data: bytes) -> bool:
+    return data[:1] == SEAL
+
+
+def outline_of(record: bytes) -> bytes:
+    return _encode(_decode_outline(record))
 
 
 class Layout:
@@ -75,6 +104,15 @@ class Layout:
         )
         return encoded
 
+    def encode_afresh(self, transaction: Transaction) -> Encoded:
+        """Encodes a write after which nothing of the earlier ones is left in the store."""
+        end = self.parts[1]
+        self.parts, self.size, self._spilled = (end, end), 0, 0
+        self._has_input, self._plans, self._progress = True, {}, set()
+        encoded = self.encode(transaction, transaction.branches, transaction.branches)
+        encoded.drop_parts_before = end
+        return encoded
+
     def _piece(self, transaction: Transaction) -> bytes:
         branches = transaction.branches
         plans = [branches[name].plan for name in self._plans]
@@ -98,10 +136,10 @@ class Layout:
 
 
 class Opened:
-    """A decoded row, which says which parts the whole transaction needs."""
+    """A decoded row, which says which parts the whole transaction needs. Of an encrypted one, the outline."""
 
     def __init__(self, record: bytes) -> None:
-        self._row = _decode_row(record)
+        self._row = _decode_row(record.split(SEAL, 2)[1] if is_sealed(record) else record)
         self.head = self._row.head
         self.parts = range(*self._row.parts)
         self.size = self._row.size or len(self.parts) * PART_BYTES  # The first release did not store it.

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 from sqlalchemy import Connection, bindparam, select
 
-from coordinator.store.records import Opened
+from coordinator.store.decoding import decode, part_numbers
 from coordinator.store.sql.database import Database, chunks
 from coordinator.store.sql.tables import parts, transactions
 from coordinator.store.values import Damaged, Loaded, Row
@@ -45,14 +44,11 @@ def versions(database: Database, ids: list[str]) -> dict[str, int]:
 def assemble(connection: Connection, values: Any) -> Loaded | Damaged | None:
     while values is not None:
         row = Row(*values)
-        try:
-            opened = Opened(row.record)
-            wanted = {"run": row.run, "first": opened.parts.start, "end": opened.parts.stop}
-            data = list(connection.execute(_PARTS, wanted).scalars()) if opened.parts else []
-            if len(data) == len(opened.parts):
-                return Loaded(row, *opened.assemble(data))
-        except (msgspec.DecodeError, TypeError, ValueError, RecursionError) as error:
-            return Damaged(str(error))
+        numbers = part_numbers(row)
+        wanted = {"run": row.run, "first": numbers.start, "end": numbers.stop}
+        data = list(connection.execute(_PARTS, wanted).scalars()) if numbers else []
+        if len(data) == len(numbers):
+            return decode(row, data)
         # The parts were compacted or purged after the row was read.
         values = connection.execute(_ROWS, {"ids": [row.id]}).first()
         if values is not None and values.version == row.version:
