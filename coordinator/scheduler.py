@@ -15,7 +15,7 @@ from coordinator.engine import recovery
 from coordinator.engine.engine import Engine
 from coordinator.engine.membership import HEARTBEAT_SECONDS
 from coordinator.monitoring import alert_queue, reminders, row_locks
-from coordinator.store import nodes, shared_settings
+from coordinator.store import nodes, shared_settings, trail
 from coordinator.store.shared_settings import SharedSettings
 
 UNSENT_ALERT_SECONDS = 86400.0
@@ -50,6 +50,7 @@ def upkeep_jobs(engine: Engine, shared: SharedSettings) -> list[Job]:
     settings = engine.settings
     retention = shared.retention_for(settings) or math.inf
     jobs = [Job("purge", min(max(retention / 2, 0.5), 30.0), partial(_purge, engine))]
+    jobs.append(Job("purge audit", 86400.0, lambda: engine.offload(trail.purge, engine.store, engine.clock.now())))
     if engine.store.sql and engine.store.sql.has_row_locks:
         jobs.append(Job("row locks", row_locks.SWEEP_SECONDS, row_locks.RowLockWatch(engine).sweep))
     if settings.alert_url and "ca_file" not in shared.missing_from(settings):

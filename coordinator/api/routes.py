@@ -1,7 +1,8 @@
 """Every route of our own API."""
 
-from coordinator.api import events, health, machines, operations, transactions
+from coordinator.api import events, health, machines, operations, tokens, transactions
 from coordinator.api.routing import Route, Router
 
-ROUTES: list[Route] = [route for part in (transactions, machines, operations, events, health) for route in part.ROUTES]
+_PARTS = (transactions, machines, operations, events, tokens, health)
+ROUTES: list[Route] = [route for part in _PARTS for route in part.ROUTES]
 router = Router(ROUTES)

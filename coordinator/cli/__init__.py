@@ -22,6 +22,8 @@ _COMMANDS = {
     "pause": ("participants:pause", "Pause all calls to a participant."),
     "resume": ("participants:resume", "Resume calls to a participant."),
     "machines": ("machines:machines", "Validate, publish, run and draw state machines."),
+    "tokens": ("tokens:tokens", "Make, list and revoke named tokens."),
+    "audit": ("tokens:audit", "Show who paused, published, or changed tokens."),
     "relay": ("relay:relay", "Deliver the messages in a service's outbox."),
     "events": ("events:events", "List and replay failed messages."),
 }

@@ -53,8 +53,9 @@ def print_transaction(view: View) -> None:
     sections: dict[tuple[str, ...], list[Sequence[object]]] = {
         ("branch", "state", "detail"): [row for branch in branches for row in _branch_rows(branch)],
         ("time (UTC)", "branch", "call", "outcome", "status", "took", "reply"): [_call_row(*call) for call in calls],
-        ("time (UTC)", "action", "branch", "note"): [
-            (_time(entry["at"]), entry["action"], entry["branch"], entry["note"]) for entry in view["audit"]
+        ("time (UTC)", "action", "by", "branch", "note"): [
+            (_time(entry["at"]), entry["action"], entry.get("by"), entry["branch"], entry["note"])
+            for entry in view["audit"]
         ],
     }
     for headings, rows in sections.items():
@@ -71,7 +72,9 @@ def _facts(view: View) -> list[tuple[str, object]]:
         ("machine", machine and f"{machine['name']} version {machine['version']}, status {machine['status']}"),
         ("state", _state(view)),
         ("reason", _reason(view)),
+        ("team", view.get("team")),
         ("started", view["created_at"]),
+        ("started by", view.get("started_by")),
         ("decided", view["decided_at"]),
         ("finished", view["finished_at"]),
         ("locks", locks and f"{locks['state']}: {', '.join(locks['names'])}"),

@@ -8,6 +8,7 @@ from coordinator.core.rules import Rules
 from coordinator.core.transitions import State
 from coordinator.engine import errors
 from coordinator.modes import rules_for, undo
+from coordinator.service.access import viewer_store
 from coordinator.service.search import Search, filter_for
 from coordinator.store import sizes
 from coordinator.store.interface import Store
@@ -45,7 +46,7 @@ def describe(store: Store, id: str) -> views.TransactionDetail:
     if view.locks:
         first = store.first_in_line(transaction.locks)
         view.locks.holders = {name: one.transaction_id for name, one in first.items() if one.is_held}
-    return view
+    return viewer_store.shown(store, view)
 
 
 def describe_if_small(store: Store, id: str) -> views.TransactionDetail | None:

@@ -35,7 +35,8 @@ async def _ping(engine: Engine, request: ApiRequest) -> Response:
 
 async def _report(report: Report, schema: type[Schema], engine: Engine, request: ApiRequest) -> Response:
     view = await engine.offload(report, engine.store, fields.load(schema, request.query))
-    return replies.data(reports.without_content(view) if access.needs_key(engine.settings, request) else view)
+    is_whole = engine.caller.may(Permission.READ_CONTENT) and not access.needs_key(engine.settings, request)
+    return replies.data(view if is_whole else reports.without_content(view))
 
 
 async def _refuse(what: str, engine: Engine, request: ApiRequest) -> Response:

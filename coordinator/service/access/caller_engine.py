@@ -5,8 +5,9 @@ from typing import Any, cast
 from coordinator import addresses
 from coordinator.engine.dispatcher import Dispatcher
 from coordinator.engine.engine import Engine
-from coordinator.identity import Identity
+from coordinator.identity import Identity, Permission
 from coordinator.service.access.team_store import TeamStore
+from coordinator.service.access.viewer_store import ViewerStore
 from coordinator.store.interface import Store
 from coordinator.transports import guard
 from tcc.errors import RequestError
@@ -20,6 +21,8 @@ class CallerEngine(Engine):
         self.caller = caller
         if caller.team is not None:
             self.store = cast(Store, TeamStore(self.store, caller.team))
+        if not caller.may(Permission.READ_CONTENT):
+            self.store = cast(Store, ViewerStore(self.store))
         if caller.allow_hosts or caller.team is not None:
             self.dispatcher = cast(Dispatcher, _CallerDispatcher(engine.dispatcher, caller))
 

@@ -1,19 +1,17 @@
 """The store as one team sees it. What is not written out here is refused, so a new ability cannot leak by mistake."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec import structs
 
-from coordinator.core.transitions import UNFINISHED, State
+from coordinator.core.transitions import State
 from coordinator.identity import for_all_teams
-from coordinator.store import machine_teams, tags
+from coordinator.store import machine_teams
 from coordinator.store.documents import Document, Kind
 from coordinator.store.interface import Counters, Store
 from coordinator.store.machines import MACHINES
-from coordinator.store.records import Opened
+from coordinator.store.tags import TEAM, tag
 from coordinator.store.values import (
     Cursor,
     Damaged,
@@ -25,12 +23,12 @@ from coordinator.store.values import (
     Loaded,
     LockRequest,
     Row,
+    split_tags,
 )
 
 T = TypeVar("T")
 
-PAGE_SIZE = 1000
-IDS_SEARCHED = 2000  # For a prefix, which has no index by team.
+IDS_SEARCHED = 2000  # The indexes of `find` know no teams, so it picks from this many.
 _OF_NO_TEAM = ("is_memory", "now", "count_versions")
 _READ_BY_ALL = ("node", "pause", "settings")  # Kinds of documents.
 
@@ -43,6 +41,7 @@ class TeamStore:
     def __init__(self, store: Store, team: str) -> None:
         self._store = store
         self._team = team
+        self._tag = tag(TEAM, team)
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_NO_TEAM or name.startswith("_"):
@@ -57,32 +56,24 @@ class TeamStore:
         ]
 
     def rows(self, ids: list[str]) -> list[Row]:
-        return [row for row in self._store.rows(ids) if _team_of(row) == self._team] if ids else []
+        return [row for row in self._store.rows(ids) if self._tag in split_tags(row.tags)] if ids else []
 
     def versions(self, ids: list[str]) -> dict[str, int]:
         return {row.id: row.version for row in self.rows(ids)}
 
     def page(self, wanted: Filter, cursor: Cursor | None, limit: int) -> tuple[list[Listed], Cursor | None]:
-        found, end = self._store.page(wanted, cursor, limit)
-        own = self.versions([one.head.id for one in found])
-        return [one for one in found if one.head.id in own], end
+        return self._store.page(structs.replace(wanted, tags=(*wanted.tags, self._tag)), cursor, limit)
 
     def find(self, index: Due | IdPrefix | State, limit: int | None) -> list[str]:
-        if isinstance(index, State):
-            return [one.head.id for one in self._all(Filter(state=index))][::-1][:limit]
-        if isinstance(index, IdPrefix):
-            return list(self.versions(self._store.find(index, IDS_SEARCHED)))[:limit]
-        raise for_all_teams()
+        if not isinstance(index, State | IdPrefix):
+            raise for_all_teams()
+        return list(self.versions(self._store.find(index, IDS_SEARCHED)))[:limit]
 
-    def count(self, by: Grouping) -> dict[str, int]:
-        if by == "state":
-            return Counter(state.value for state in UNFINISHED for _ in self._all(Filter(state=state)))
-        if by == "cause":
-            return Counter(one.cause for one in self._all(Filter(stuck=True)) if one.cause)
-        raise for_all_teams()
+    def count(self, by: Grouping, tags: Sequence[str] = ()) -> dict[str, int]:
+        return self._store.count(by, (*tags, self._tag))
 
     def count_tags(self, prefix: str, within: Sequence[str] = ()) -> dict[str, int]:
-        return self._store.count_tags(prefix, (*within, tags.tag(tags.TEAM, self._team)))
+        return self._store.count_tags(prefix, (*within, self._tag))
 
     def first_in_line(self, names: list[str]) -> dict[str, LockRequest]:
         first = self._store.first_in_line(names)
@@ -125,18 +116,3 @@ class TeamStore:
         if isinstance(found, Damaged):
             return bool(self.rows([id]))
         return found is not None and found.transaction.team == self._team
-
-    def _all(self, wanted: Filter) -> Iterator[Listed]:
-        cursor = None
-        while True:
-            found, cursor = self.page(wanted, cursor, PAGE_SIZE)
-            yield from found
-            if cursor is None:
-                return
-
-
-def _team_of(row: Row) -> str | None:
-    try:
-        return Opened(row.record).head.team
-    except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
-        return None

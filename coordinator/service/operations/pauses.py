@@ -5,6 +5,8 @@ import logging
 from msgspec import Struct
 
 from coordinator.engine.engine import Engine
+from coordinator.identity import Permission
+from coordinator.service.access import trail
 from coordinator.store import nodes
 
 log = logging.getLogger("tcc.operations")
@@ -17,7 +19,9 @@ class Pause(Struct):
 
 
 async def set_paused(engine: Engine, host: str, paused: bool) -> Pause:
-    changed = paused != (host in await engine.offload(nodes.paused_hosts, engine.store))
+    engine.caller.require(Permission.REPAIR, all_teams=True)
+    if changed := paused != (host in await engine.offload(nodes.paused_hosts, engine.store)):
+        await trail.record(engine, "pause" if paused else "resume", host)
     if paused:
         await engine.offload(nodes.pause, engine.store, host, engine.clock.now())
     else:

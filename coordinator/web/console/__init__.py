@@ -16,6 +16,7 @@ from coordinator.web.console import (
     navigation,
     overview,
     sagas,
+    tokens,
     transactions,
 )
 
@@ -28,7 +29,7 @@ def install(app: flask.Flask, settings: Settings, runtime: Callable[[], Runtime]
     console = flask.Blueprint("console", __name__, static_folder="static", template_folder="templates")
     access.protect(console)
     errors.show_errors(console)
-    for part in (access, overview, transactions, actions, sagas):
+    for part in (access, overview, transactions, actions, sagas, tokens):
         console.register_blueprint(part.blueprint)
     console.register_blueprint(machines.blueprint, url_prefix="/machines")
     app.register_blueprint(console, url_prefix="/console")

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import flask
+
+from coordinator.identity import Permission
 from coordinator.web.console import context
 
 
@@ -13,12 +16,20 @@ class Section(NamedTuple):
     is_shown: Callable[[], bool] = lambda: True
 
 
+def _has_tokens() -> bool:
+    return context.console().settings.token is not None
+
+
 _SECTIONS = (
     Section("overview", "Overview", "console.overview.index"),
     Section("transactions", "Transactions", "console.transactions.index"),
     Section("participants", "Participants", "console.overview.participants"),
     Section("machines", "Machines", "console.machines.index"),
     Section("sagas", "Choreography", "console.sagas.index", lambda: bool(context.console().settings.saga_timeout)),
+    Section("audit", "Audit", "console.tokens.audit", _has_tokens),
+    Section(
+        "tokens", "Tokens", "console.tokens.index", lambda: _has_tokens() and flask.g.caller.may(Permission.ADMINISTER)
+    ),
 )
 
 
