@@ -37,6 +37,22 @@ class Complete(Command):
     reply: Reply
 
 
+class Signal(Command):
+    name: str
+    data: Raw = Raw(b"null")
+    refused: str | None = None
+    id: str | None = None  # Tells two signals of the same content apart, for a machine that waits more than once.
+
+    def wrong_mode(self, transaction: Transaction) -> RequestError:
+        return RequestError(404, "unknown_signal", f"this {transaction.mode} transaction takes no signals", "name")
+
+
+class SetLinkKey(Command):
+    """Gives the transaction a key for its links, unless it has one."""
+
+    key: str
+
+
 class Repair(Struct):
     branch: str
     url: str | None = None

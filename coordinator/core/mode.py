@@ -60,6 +60,10 @@ class Mode(ABC):
         """Returns the addresses that may be called although no branch names them yet."""
         return []
 
+    def signal_names(self) -> set[str]:
+        """Returns the signals that some step can wait for."""
+        return set()
+
     def describe(self, detailed: bool) -> dict[str, object]:
         """Returns the mode's own additions to the transaction's view."""
         return {}

@@ -96,6 +96,16 @@ class Plan(Struct, omit_defaults=True):
     pivot: bool = False
     timeout: float | None = None
     not_before: float | None = None
+    signal: str | None = None  # It makes no call, and waits for this signal.
+    sleep: float | None = None  # It makes no call, and waits for these seconds.
+    continues: bool = False  # A wait for a signal whose timeout is no failure.
+    when: str | None = None
+    for_each: str | None = None  # It makes no call itself. Its elements name it as their `parent`.
+    parallel: int | None = None
+
+    @property
+    def is_wait(self) -> bool:
+        return self.signal is not None or self.sleep is not None
 
     @property
     def payload_bytes(self) -> int:
@@ -215,6 +225,12 @@ class Branch(Struct):
     def name(self) -> str:
         return self.plan.name
 
+    @property
+    def wait_ends_at(self) -> float | None:
+        """Returns when a sleep ends, or a wait for a signal times out."""
+        seconds, since = self.plan.timeout if self.plan.signal else self.plan.sleep, self.progress.started_at
+        return None if seconds is None or since is None else since + seconds
+
     def pending_reply(self, operation: str) -> Raw:
         """Returns what a foreign API said when it accepted the operation, if that has not ended yet."""
         progress = self.progress
@@ -277,6 +293,10 @@ class Transaction(Struct, omit_defaults=True):
     erased_at: float | None = None  # Since then it has only its outcome. See `erasure`.
     audit: list[AuditEntry] = []
     variant: str | None = None  # Rules that differ from the mode's usual ones, such as another coordinator's.
+    name: str | None = None  # Of its saga or machine.
+    version: int | None = None  # Of that definition. It is set if the name is.
+    link_key: str | None = None  # Signs its links.
+    link_origin: str | None = None  # What comes before the paths of the links in its steps' inputs.
     data: Any = None  # The mode's own. Stored at every write, so it must stay small.
     input: Raw = ABSENT  # The mode's own. Never changes, and may be large.
     branches: dict[str, Branch] = {}

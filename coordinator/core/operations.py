@@ -6,7 +6,7 @@ from msgspec import structs
 
 from coordinator import addresses
 from coordinator.core import transitions
-from coordinator.core.commands import Abort, Command, Commit, Complete, Repair, Resolve, RetryNow
+from coordinator.core.commands import Abort, Command, Commit, Complete, Repair, Resolve, RetryNow, SetLinkKey
 from coordinator.core.events import Reply, Source
 from coordinator.core.model import LOCKS_BRANCH, Branch, Operation, Reason
 from coordinator.core.record import Record
@@ -37,6 +37,9 @@ def obey(mode: Commanded, command: Command) -> None:
             _retry_now(record, command)
         case Resolve():
             _resolve(mode, branch_named(record, command.branch), command)
+        case SetLinkKey():
+            if record.transaction.link_key is None:
+                record.update(link_key=command.key)
         case _:
             raise command.wrong_mode(record.transaction)
 

@@ -28,6 +28,7 @@ class BranchState(StrEnum):
     COMPENSATING = "compensating"
     COMPENSATED = "compensated"
     RESOLVED = "resolved"
+    SKIPPED = "skipped"
 
 
 FINISHED = frozenset({State.COMMITTED, State.ABORTED})
@@ -49,6 +50,8 @@ TRANSACTION: dict[tuple[State, str], State] = {
 WITHDRAW = "withdraw"  # The abort came before the first call.
 RESOLVE = "resolve"  # A person settled the branch by hand.
 FOUND_DONE = "found done"  # During the abort, a try or action that was in doubt turned out to be done.
+SKIP = "skip"  # The step's `when` gave false.
+UNWOUND = "elements compensated"  # Of a step with `for_each`, which makes no call itself.
 NOTIFY, LOCK, RECOVER = "notify", "lock", "recover"  # The coordinator's own operations.
 
 _S = BranchState
@@ -75,6 +78,7 @@ TCC_BRANCH: Table = {
 
 SAGA_STEP: Table = {
     (_S.WAITING, ACTION): _S.RUNNING,
+    (_S.WAITING, SKIP): _S.SKIPPED,
     (_S.RUNNING, WITHDRAW): _S.WAITING,
     (_S.RUNNING, Outcome.DONE): _S.DONE,
     (_S.RUNNING, Outcome.REFUSED): _S.REFUSED,
@@ -93,6 +97,8 @@ SAGA_STEP: Table = {
     (_S.COMPENSATING, FOUND_DONE): _S.DONE,
     (_S.COMPENSATING, Outcome.REFUSED): _S.REFUSED,
     (_S.COMPENSATING, Outcome.UNKNOWN): _S.UNKNOWN,
+    (_S.RUNNING, UNWOUND): _S.COMPENSATED,
+    (_S.DONE, UNWOUND): _S.COMPENSATED,
 }
 
 # The coordinator's own calls. Locks, and an ending that needs a person, stay `waiting` until they are done.

@@ -94,7 +94,8 @@ class WriteBuilder:
         if keeps_timer and due_at <= now + NEAR_SECONDS:
             due_at += _GRACE_SECONDS
         hosts = () if rules.deadline() else {_host_awaited(branch) for branch in rules.record.waiting.values()}
-        return NOBODY, name_lane(self.needs, hosts), due_at
+        # A sleep or a wait has no host, and its timer must fire although another branch's host is paused.
+        return NOBODY, name_lane(self.needs, () if "" in hosts else hosts), due_at
 
     def _alert(self, stuck_branch: Branch | None) -> alerts.Alert:
         id = self.rules.transaction.id

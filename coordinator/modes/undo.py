@@ -54,7 +54,8 @@ def undo_of(original: Mode, run: str, now: float) -> Transaction:
     branches = {}
     for branch in source.user_branches():
         old = branch.progress
-        progress = Progress(BranchState.DONE, old.started_at, old.body, old.result, old.outcome)
+        state = BranchState.SKIPPED if old.state is BranchState.SKIPPED else BranchState.DONE
+        progress = Progress(state, old.started_at, old.body, old.result, old.outcome)
         progress.data, progress.gives_receipts = old.data, old.gives_receipts
         branches[branch.name] = Branch(structs.replace(original.undo_plan(branch), not_before=None), progress)
     return Transaction(
@@ -71,6 +72,8 @@ def undo_of(original: Mode, run: str, now: float) -> Transaction:
         undo_of=(source.id, source.run),
         team=source.team,
         labels=source.labels,
+        name=source.name,
+        version=source.version,
         data=source.mode,
         input=source.input,
         branches=branches,

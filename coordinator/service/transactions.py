@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from coordinator.core import views
-from coordinator.core.commands import Abort, AddBranch, Command, Commit, Complete, Resolve, RetryNow
+from coordinator.core.commands import Abort, AddBranch, Command, Commit, Complete, Resolve, RetryNow, Signal
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import ABORT_DECIDED, FINISHED
@@ -60,7 +60,7 @@ async def abort(engine: Engine, id: str, command: Abort, wait: float) -> Transac
     return await engine.request(_checked(id), views.brief, event=command, until=has_ended, wait=wait)
 
 
-async def change(engine: Engine, id: str, command: Complete | RetryNow | Resolve) -> TransactionView:
+async def change(engine: Engine, id: str, command: Complete | RetryNow | Resolve | Signal) -> TransactionView:
     """Applies the command, and returns the transaction as it then is."""
     if isinstance(command, RetryNow):
         destinations.check_repairs(engine, command.repairs)
