@@ -102,7 +102,7 @@ class Engine:
             request.timer = self.loop.call_later(wait, actor.end_wait, request)
             self._watcher.watch_idle()
             if caller:
-                caller.end_wait = partial(actor.end_wait, request)
+                request.caller, caller.end_wait = caller, partial(actor.end_wait, request)
         actor.add(request)
         return request.future
 

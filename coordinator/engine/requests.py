@@ -43,6 +43,7 @@ class PendingRequest:
     expires_at: float
     by: Identity = ANYONE
     timer: asyncio.TimerHandle | None = None
+    caller: Caller | None = None
     error: RequestError | None = None
     verified: bool = False  # The transaction has been read since this arrived, so a refusal is up to date.
 
@@ -79,4 +80,7 @@ class PendingRequest:
     def _close(self) -> bool:
         if self.timer is not None:
             self.timer.cancel()
+        if self.caller is not None:
+            # Timers and connections keep the caller in their context. It must not keep the transaction in memory.
+            self.caller.end_wait = None
         return not self.future.done()

@@ -1,6 +1,7 @@
 """The engine on a real store, with the periodic jobs run by hand and a participant in memory."""
 
 import asyncio
+import gc
 import threading
 
 import pytest
@@ -9,10 +10,12 @@ from sqlalchemy import select, text
 from coordinator.core.events import Reply
 from coordinator.core.model import Branch, Plan, Progress, Retry, Transaction
 from coordinator.engine import recovery
+from coordinator.engine.actor import Actor
 from coordinator.engine.clock import Clock
 from coordinator.engine.context import Context
 from coordinator.engine.engine import Engine
 from coordinator.engine.observers import Observer
+from coordinator.engine.requests import Caller, current_caller
 from coordinator.engine.write_builder import WriteBuilder
 from coordinator.modes import rules_for
 from coordinator.settings import Settings
@@ -244,3 +247,18 @@ def test_any_text_fits_the_columns_of_every_database(database):
     write = driven.write(Reply(Outcome.UNKNOWN, label="NO\0CODE", message="from a machine's definition"))
     assert write.row.cause == "a:80 action NOCODE"
     assert database.save([write]) == [Saved.YES]
+
+
+def test_a_finished_transaction_leaves_memory_without_the_garbage_collector(database):
+    async def story(engine):
+        current_caller.set(Caller())
+        gc.collect()
+        gc.disable()
+        try:
+            assert await outcome(engine, "brief", saga("brief", "http://a")) == "committed"
+            await asyncio.sleep(0)
+            assert not [one for one in gc.get_objects() if type(one) is Actor and one.id == "brief"]
+        finally:
+            gc.enable()
+
+    run(database, story)
