@@ -30,7 +30,7 @@ def is_local_request(peer: str | None, get_header: Callable[[str], str | None], 
     """
     if http_version in ("1", "1.0", "HTTP/1.0") or not _is_loopback_address(peer or ""):
         return False
-    return all(get_header(name) is None for name in _PROXY_HEADERS)
+    return set(map(get_header, _PROXY_HEADERS)) == {None}
 
 
 @lru_cache(maxsize=64)

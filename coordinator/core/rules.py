@@ -69,6 +69,8 @@ class Rules:
         """Returns when `plan_calls` next has something to do, if no event comes first."""
         if self.mode.has_more_work:
             return self.record.now
+        if not self.record.waiting:
+            return self.deadline()
         times = [branch.progress.next_at for branch in self.record.waiting.values()]
         return min(filter(None, (*times, self.deadline())), default=None)
 

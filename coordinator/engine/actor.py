@@ -194,7 +194,9 @@ class Actor:
 
     def _can_call(self, builder: WriteBuilder) -> bool:
         context = self._context
-        return not context.is_stopping and builder.is_served_by(context.dispatcher) and self._owner.may_grow(self)
+        if context.is_stopping or not builder.is_served_by(context.dispatcher):
+            return False
+        return self.weight == 1 or self._owner.may_grow(self)
 
     def _can_hold_back(self, rules: Rules, events: list[Event]) -> bool:
         """Whether these successes can share the write of later replies. If they are lost, the calls are repeated."""
@@ -210,10 +212,9 @@ class Actor:
 
     def _write(self, builder: WriteBuilder, write: Write, calls: list[Call]) -> None:
         self.phase = WRITING
-        started = self._context.clock.now()
         if write.extras and write.extras.encoded.new_parts:
             self._owner.resize(self, builder.layout.size)
-        then = partial(self._written, builder, write, calls, started)
+        then = partial(self._written, builder, write, calls, builder.rules.record.now)
         if write.row.version == self._stale_version:
             self._context.writer.write_when_unlocked(write, then, is_wanted=lambda: self.phase is WRITING)
         else:
@@ -232,14 +233,16 @@ class Actor:
             previous, builder.last, self._run = builder.last, write.row, write.row.run
             self._stalls.written(started, self._context.clock.now())
             try:
-                self._send(builder.rules, calls)
+                if calls:
+                    self._send(builder.rules, calls)
                 self._context.writer.announce(builder.rules.transaction, previous, write)
                 self._answer_callers(builder)
             except Exception as error:
                 self._quarantine(error)
 
     def _send(self, rules: Rules, calls: list[Call]) -> None:
-        by_hand = any(isinstance(request.event, RetryNow) for request in self._unsaved_requests)
+        requests = self._unsaved_requests
+        by_hand = bool(requests) and any(isinstance(request.event, RetryNow) for request in requests)
         self.in_flight.update(calls)
         for call in calls:
             self._context.dispatcher.send(self, rules, call, by_hand)
@@ -254,7 +257,8 @@ class Actor:
                 request.reply(rules)
             elif not request.future.done():
                 self.waiting.append(request)
-        self._set_timer(rules.wake_at() if self._can_call(builder) else None)
+        if (wake_at := rules.wake_at()) is not None or self._timer is not None:
+            self._set_timer(wake_at if self._can_call(builder) else None)
         if self._events or self._requests or self._is_outdated:
             self._schedule()
         elif not rules.transaction.open and not self._is_needed():  # An open one stays a moment, for its next request.

@@ -62,8 +62,8 @@ class Registry(dict[str, Actor]):
             self._load(actor)
 
     def may_grow(self, actor: Actor) -> bool:
-        """Whether the actor may make calls. Replies can make the admitted transactions outgrow the memory."""
-        return actor.weight == 1 or self._used_by_large - actor.weight <= self.capacity * 3 // 4
+        """Whether a large actor may make calls. Replies can make the admitted transactions outgrow the memory."""
+        return self._used_by_large - actor.weight <= self.capacity * 3 // 4
 
     def remove(self, actor: Actor) -> None:
         if self.get(actor.id) is actor:

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import marshmallow
@@ -149,8 +149,7 @@ def load(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
 def _load(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise ValidationError("Must be an object.")
-    loaded: dict[str, Any] = _for_keys(schema, _keys(schema).intersection(document)).load(document)
-    return loaded
+    return _loader(schema).load(document)
 
 
 def _load_branch(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
@@ -167,17 +166,30 @@ def _load_address(schema: type[marshmallow.Schema], name: str, url: str) -> dict
     return _load(schema, {"name": name, "url": url})
 
 
-@lru_cache(maxsize=64)
-def _keys(schema: type[marshmallow.Schema]) -> frozenset[str]:
-    return frozenset(field.data_key or key for key, field in schema().fields.items())
+class _Loader:
+    """Loads a valid document field by field. `Schema.load` costs several times more, even for absent fields."""
+
+    def __init__(self, schema: type[marshmallow.Schema]) -> None:
+        self._schema = schema()
+        by_key = {field.data_key or name: (name, field) for name, field in self._schema.load_fields.items()}
+        self._names = {key: field.attribute or name for key, (name, field) in by_key.items()}
+        self._fields = {key: field for key, (_, field) in by_key.items()}
+        self._needed = {
+            key
+            for key, field in self._fields.items()
+            if field.required or field.load_default is not marshmallow.missing
+        }
+        self._has_hooks = any(schema.resolve_hooks().values())
+
+    def load(self, document: dict[str, Any]) -> dict[str, Any]:
+        names, by_key = self._names, self._fields
+        if not self._has_hooks and self._needed <= document.keys() <= names.keys():
+            try:
+                return {names[key]: by_key[key].deserialize(value) for key, value in document.items()}
+            except ValidationError:
+                pass  # The schema names the fault.
+        loaded: dict[str, Any] = self._schema.load(document)
+        return loaded
 
 
-@lru_cache(maxsize=512)
-def _for_keys(schema: type[marshmallow.Schema], keys: frozenset[str]) -> marshmallow.Schema:
-    """Returns the schema without its absent optional fields, which cost marshmallow as much as present ones."""
-    needed = [
-        key
-        for key, field in schema().fields.items()
-        if field.required or field.load_default is not marshmallow.missing or (field.data_key or key) in keys
-    ]
-    return schema(only=needed)
+_loader = cache(_Loader)

@@ -16,10 +16,10 @@ from coordinator.api.routing import ApiRequest, Response, Route, problem
 from coordinator.batching import Threads
 from coordinator.engine import errors
 from coordinator.engine.context import BYTES_PER_WEIGHT
-from coordinator.engine.engine import Engine
 from coordinator.engine.requests import Caller, current_caller
 from coordinator.runtime import Runtime
 from coordinator.web.descriptors import KeptConnections
+from coordinator.web.hang_ups import HangUps
 from coordinator.web.routes import router
 from tcc.errors import RequestError
 from tcc.protocol import MAX_REQUEST_BYTES
@@ -32,7 +32,6 @@ FLASK_THREADS = 8
 DISCARDED_BYTES = 16 * MAX_REQUEST_BYTES
 BODY_SECONDS = 60
 PIECE_BYTES = 256 * 1024
-HANG_UP_CHECK_SECONDS = 0.25  # A quicker request is spared the cost of watching its connection.
 _CLOSE = ("connection", "close")
 
 
@@ -45,6 +44,7 @@ class Front:
         self._app: flask.Flask | None = None
         self._app_lock = threading.Lock()
         self._kept = KeptConnections(open_files.limit() // 8)
+        self._hang_ups = HangUps()
         self._most_requests = open_files.limit() // 4
         self._most_body_bytes = max(runtime.settings.max_active * BYTES_PER_WEIGHT // 2, 4 * MAX_REQUEST_BYTES)
         self._requests = self._body_bytes = self._reply_bytes = 0
@@ -89,8 +89,12 @@ class Front:
         try:
             body = b"" if route.method == "GET" else await (protocol.read() if length else _read_capped(protocol))
             self._body_bytes, size = self._body_bytes - size + len(body), len(body)  # A chunked one was a guess.
-            request = ApiRequest(arguments, scope.query_string, headers, body)
-            return await self._respond(engine, route, request, protocol)
+            current_caller.set(caller := Caller())
+            self._hang_ups.add(caller, protocol)
+            try:
+                return await dispatch.respond(engine, route, ApiRequest(arguments, scope.query_string, headers, body))
+            finally:
+                self._hang_ups.remove(caller)
         finally:
             self._requests -= 1
             self._body_bytes -= size
@@ -106,24 +110,6 @@ class Front:
                 engine = self._runtime.engine
                 engine.outages.note_refusal(engine.clock.now())
             raise errors.overloaded()
-
-    async def _respond(self, engine: Engine, route: Route, request: ApiRequest, protocol: Any) -> Response:
-        """Runs the route, and ends its waits if the caller hangs up."""
-        caller = Caller()
-        watching: list[asyncio.Task[None]] = []
-
-        async def watch() -> None:
-            await protocol.watch()
-            caller.hang_up()
-
-        current_caller.set(caller)
-        timer = engine.loop.call_later(HANG_UP_CHECK_SECONDS, lambda: watching.append(asyncio.create_task(watch())))
-        try:
-            return await dispatch.respond(engine, route, request)
-        finally:
-            timer.cancel()
-            for task in watching:
-                task.cancel()
 
     async def _write_large(self, reply: Response, protocol: Any) -> None:
         """Writes piece by piece, so that what slow readers keep in memory is counted."""

@@ -28,9 +28,7 @@ class Connection(asyncio.Protocol):
             return False
         if sys.platform == "win32":
             return not select.select([self._descriptor], [], [], 0)[0]
-        poll = select.poll()
-        poll.register(self._descriptor, select.POLLIN)
-        return not poll.poll(0)
+        return not self._poll.poll(0)
 
     def send(self, request: bytes, on_result: OnResult) -> None:
         """Writes the request. `on_result` is called once, unless `close` comes first."""
@@ -50,6 +48,9 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._descriptor = transport.get_extra_info("socket").fileno()
+        if sys.platform != "win32":
+            self._poll = select.poll()
+            self._poll.register(self._descriptor, select.POLLIN)
         self._tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
         self.is_open = True
 

@@ -21,7 +21,7 @@ class Origin(NamedTuple):
 class Target(NamedTuple):
     origin: Origin
     path: str  # Escaped, and with the query.
-    default_headers: tuple[tuple[str, str], ...]  # How to find the header in a lower-case head, and its line.
+    default_headers: dict[str, str]  # The line of each, by its name in lower case.
 
 
 @lru_cache(maxsize=4096)
@@ -35,7 +35,7 @@ def parse_url(url: str) -> Target:
     authority = (f"[{host}]" if ":" in host else host) + ("" if port == default_port else f":{port}")
     path = _remove_dot_segments(parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     headers = {"Host": authority} | _DEFAULT_HEADERS
-    lines = tuple((f"\n{name.lower()}:", f"\r\n{name}: {value}") for name, value in headers.items())
+    lines = {name.lower(): f"{name}: {value}" for name, value in headers.items()}
     return Target(Origin(is_tls, host, port, _is_address(host)), quote(path, _SAFE_IN_URLS), lines)
 
 
@@ -44,13 +44,16 @@ def encode_request(method: str, target: Target, headers: Mapping[str, str], body
     path = target.path
     if query:
         path += ("&" if "?" in path else "?") + quote(query, _SAFE_IN_URLS)
-    given = "".join([f"\r\n{name}: {value}" for name, value in headers.items()])
-    if not (given.count("\n") == given.count("\r") == len(headers) and method.isalpha()):
+    defaults = target.default_headers
+    if replaced := defaults.keys() & map(str.lower, headers):
+        defaults = {name: line for name, line in defaults.items() if name not in replaced}
+    lines = [*defaults.values(), *map(": ".join, headers.items())]
+    if body or method not in ("GET", "DELETE"):
+        lines.append(f"Content-Length: {len(body)}")
+    head = "\r\n".join(lines)
+    if not (head.count("\n") == head.count("\r") == len(lines) - 1 and method.isalpha()):
         raise ValueError("the method must be a word, and a header must not hold a line break")
-    lowered = given.lower()
-    defaults = "".join([line for key, line in target.default_headers if key not in lowered])
-    length = f"\r\nContent-Length: {len(body)}" if body or method not in ("GET", "DELETE") else ""
-    return f"{method} {path} HTTP/1.1{defaults}{given}{length}\r\n\r\n".encode() + body
+    return f"{method} {path} HTTP/1.1\r\n{head}\r\n\r\n".encode() + body
 
 
 def _remove_dot_segments(path: str) -> str:

@@ -28,21 +28,28 @@ class Saga(Mode):
 
     def __init__(self, transaction: Transaction) -> None:
         super().__init__(transaction)
-        steps = {step.name: step for step in transaction.user_branches() if step.progress.outcome is not Outcome.DONE}
-        self._pivot = next((step for step in steps.values() if step.plan.pivot), None)
+        branches, done = transaction.branches, Outcome.DONE
+        steps = {name: step for name, step in branches.items() if name[0] != "@" and step.progress.outcome is not done}
+        self._pivot: Branch | None = None
         self._final = effects.final_steps(transaction) if transaction.state is not State.COMMITTING else {}
-        self._has_step_timeouts = any(step.plan.timeout for step in steps.values())
+        self._has_step_timeouts = False
         # For each step that is not done: how many of the steps it depends on are not done either.
         self._unmet: dict[str, int] = {}
         self._dependants: defaultdict[str, list[Branch]] = defaultdict(list)
         self._ready: list[Branch] = []
-        for step in steps.values():
-            unmet = [name for name in step.plan.after if name in steps]
-            self._unmet[step.name] = len(unmet)
-            for name in unmet:
-                self._dependants[name].append(step)
+        for name, step in steps.items():
+            plan, unmet = step.plan, 0
+            for earlier in plan.after:
+                if earlier in steps:
+                    unmet += 1
+                    self._dependants[earlier].append(step)
+            self._unmet[name] = unmet
             if not unmet and step.progress.operation is None:
                 self._ready.append(step)
+            if plan.pivot:
+                self._pivot = step
+            if plan.timeout:
+                self._has_step_timeouts = True
 
     def advance(self) -> None:
         record, transaction = self.record, self.transaction
@@ -85,6 +92,8 @@ class Saga(Mode):
     def deadline(self) -> float | None:
         if not self._unmet or (self.record.stuck and self._blocking_step()):
             return None
+        if not self._has_step_timeouts:
+            return self.transaction.deadline
         deadlines = [deadline for deadline, _ in self._step_deadlines()]
         return min(filter(None, (*deadlines, self.transaction.deadline)), default=None)
 
@@ -146,10 +155,11 @@ class Saga(Mode):
         return body
 
     def _release_dependants(self, step: Branch) -> None:
-        del self._unmet[step.name]
-        for dependant in self._dependants.pop(step.name, ()):
-            self._unmet[dependant.name] -= 1
-            if not self._unmet[dependant.name]:
+        unmet = self._unmet
+        del unmet[step.plan.name]
+        for dependant in self._dependants.pop(step.plan.name, ()):
+            unmet[dependant.plan.name] -= 1
+            if not unmet[dependant.plan.name]:
                 self._ready.append(dependant)
         if step.plan.pivot and self.record.is_undecided:
             self.record.commit()
