@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol, TypeVar
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qs
 
 import msgspec
 from marshmallow import Schema
@@ -43,9 +43,9 @@ class ApiRequest(NamedTuple):
         return self.arguments["id"]
 
     @property
-    def query(self) -> dict[str, str]:
-        """Returns the query's parameters. One with no value counts as absent."""
-        return dict(parse_qsl(self.query_string))
+    def query(self) -> dict[str, str | list[str]]:
+        """Returns the query's parameters. One with no value counts as absent, and a repeated one is a list."""
+        return {name: values if values[1:] else values[0] for name, values in parse_qs(self.query_string).items()}
 
 
 class Response(NamedTuple):

@@ -10,7 +10,7 @@ from coordinator.core.transitions import BranchState, State
 from coordinator.core.views import BranchView, Page, TransactionDetail, TransactionView
 from coordinator.engine.engine import Engine
 from coordinator.identity import Permission
-from coordinator.service import parsing, queries, schemas, transactions
+from coordinator.service import export, parsing, queries, schemas, transactions
 
 LOOK, START, STEER, REPAIR = Permission.LOOK, Permission.START, Permission.STEER, Permission.REPAIR
 _STATUSES = {
@@ -34,6 +34,12 @@ async def _submit(engine: Engine, request: ApiRequest) -> Response:
 
 async def _list(engine: Engine, request: ApiRequest) -> Response:
     return json_response(await engine.offload(queries.list_page, engine.store, parsing.list_query(request.query)))
+
+
+async def _export(engine: Engine, request: ApiRequest) -> Response:
+    query = parsing.list_query(request.query)
+    async with engine.large_reads:
+        return await engine.offload(lambda: json_response(export.page(engine.store, query)))
 
 
 async def _get(engine: Engine, request: ApiRequest) -> Response:
@@ -104,6 +110,15 @@ ROUTES = [
         {200: TransactionDetail},
         query=schemas.GetQuerySchema,
         needs=LOOK,
+    ),
+    Route(
+        "GET",
+        "/v1/export",
+        _export,
+        "List whole transactions, newest first",
+        {200: export.Export},
+        query=schemas.ListQuerySchema,
+        needs=Permission.READ_CONTENT,
     ),
     _action(
         "branches",

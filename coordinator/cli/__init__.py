@@ -14,6 +14,7 @@ _COMMANDS = {
     "check": ("check:check", "Test a live participant against the barrier's rules."),
     "list": ("transactions:list_", "List transactions."),
     "show": ("transactions:show", "Show one transaction and its calls."),
+    "export": ("export:export", "Print whole transactions as JSON lines."),
     "retry": ("transactions:retry", "Retry now, optionally at a repaired address."),
     "abort": ("transactions:abort", "Abort an undecided transaction."),
     "resolve": ("transactions:resolve", "Record that a branch was settled by hand."),

@@ -1,9 +1,11 @@
-"""The options that choose transactions."""
+"""The options that choose transactions, and the reading of what they match."""
 
 import functools
 import re
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import urlencode
 
 import click
 
@@ -11,6 +13,7 @@ from coordinator.cli.remote import Command
 from coordinator.core.transitions import State
 from coordinator.core.waiting import AWAITED
 from coordinator.modes import MODE_NAMES
+from tcc.client import Client
 
 _AGO = re.compile(r"([0-9]{1,5})([smhd])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -35,6 +38,7 @@ _OPTIONS = {
         "--participant", metavar="HOST[:PORT]", help="Involving it; with --stuck, stuck on it."
     ),
     "waiting": click.option("--waiting", type=click.Choice(AWAITED), help="Waiting for this."),
+    "label": click.option("--label", metavar="KEY:VALUE", multiple=True, help="With this label. May be repeated."),
     "mode": click.option("--mode", type=click.Choice(MODE_NAMES)),
     "state": click.option("--state", type=click.Choice([state.value for state in State])),
     "stuck": click.option("--stuck/--not-stuck", default=None, help="Those that need an operator, or the others."),
@@ -46,7 +50,7 @@ def filtered(command: Command) -> Command:
 
     @functools.wraps(command)
     def run(*arguments: Any, **options: Any) -> None:
-        filters = {name: value for name in _OPTIONS if (value := options.pop(name)) is not None}
+        filters = {name: value for name in _OPTIONS if (value := options.pop(name)) not in (None, ())}
         if empty := [name for name, value in filters.items() if value == ""]:  # An unset variable must not mean "all".
             raise click.UsageError(f"--{empty[0]} is empty")
         command(*arguments, filters=filters, **options)
@@ -54,3 +58,12 @@ def filtered(command: Command) -> Command:
     for option in _OPTIONS.values():
         run = option(run)
     return run
+
+
+def pages(client: Client, path: str, filters: dict[str, Any], limit: Callable[[], int]) -> Iterator[Any]:
+    """Reads a list page by page. `limit` gives the size of the next page."""
+    query = dict(filters)
+    while query.get("cursor", "") is not None:
+        page = client.request("GET", f"{path}?{urlencode(query | {'limit': limit()}, doseq=True)}")
+        yield page
+        query["cursor"] = page["next"]

@@ -1,14 +1,13 @@
 """`tcc list`, `show`, `retry`, `abort`, `resolve`, `complete` and `undo`."""
 
 from typing import Any
-from urllib.parse import urlencode
 
 import click
 
 from coordinator.cli import remote, tables
 from coordinator.cli.bulk import BulkAction
 from coordinator.cli.remote import Command, connected
-from coordinator.cli.selection import filtered
+from coordinator.cli.selection import filtered, pages
 from tcc import exact_json
 from tcc.client import Client, Transaction
 from tcc.protocol import NAME_RULE, is_name
@@ -36,13 +35,13 @@ def _bulk(command: Command) -> Command:
 def list_(client: Client, filters: dict[str, Any], limit: int, as_json: bool) -> None:
     """List transactions, newest first."""
     found: list[dict[str, Any]] = []
-    query = dict(filters)
-    while True:
-        query["limit"] = min(limit - len(found), LARGEST_PAGE) if limit else LARGEST_PAGE
-        page = client.request("GET", f"/v1/transactions?{urlencode(query)}")
+
+    def page_size() -> int:
+        return min(limit - len(found), LARGEST_PAGE) if limit else LARGEST_PAGE
+
+    for page in pages(client, "/v1/transactions", filters, page_size):
         found += page["transactions"]
-        query["cursor"] = page["next"]
-        if page["next"] is None or 0 < limit <= len(found):
+        if 0 < limit <= len(found):
             break
     if as_json:
         remote.print_json({"transactions": found, "next": page["next"]})

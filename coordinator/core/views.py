@@ -84,6 +84,8 @@ class Summary(Struct):
     reason: Reason | None
     created_at: Time
     finished_at: Time | None
+    labels: dict[str, str] | UnsetType = UNSET
+    erased_at: Time | UnsetType = UNSET
     undone_by: str | UnsetType | None = UNSET
 
 
@@ -164,9 +166,10 @@ def optional_time(seconds: float | None) -> str | None:
     return None if seconds is None else format_time(seconds)
 
 
-def _summary(transaction: Transaction) -> tuple[str, str, State, bool, Reason | None, str, str | None]:
+def _summary(transaction: Transaction) -> tuple[Any, ...]:
     times = format_time(transaction.created_at), optional_time(transaction.finished_at)
-    return transaction.id, transaction.mode, transaction.state, transaction.stuck, transaction.reason, *times
+    rare = transaction.labels or UNSET, format_time(transaction.erased_at) if transaction.erased_at else UNSET
+    return transaction.id, transaction.mode, transaction.state, transaction.stuck, transaction.reason, *times, *rare
 
 
 def _add_mode_fields(view: TransactionView, rules: Rules, detailed: bool) -> None:

@@ -48,6 +48,8 @@ def submission(body: bytes, header: Callable[[str], str | None] = lambda _: None
     new.open, new.notify = data.get("open", False), data.get("notify")
     new.forward = data.get("recovery") == "forward"
     new.call_timeout = data.get("call_timeout", new.call_timeout)
+    if "labels" in data:  # They change nothing that is done, so a repeat may have others.
+        new.labels = data.pop("labels")
     if "locks" in data:
         new.locks = sorted(set(data["locks"]))
     if "retry" in data:

@@ -70,7 +70,11 @@ def list_page(store: Store, query: ListQuery) -> views.Page:
     entries = [views.list_entry(*one) for one in found]
     for entry in entries:
         entry.undone_by = undone_by.get(entry.id)
-    return views.Page(entries, f"{end.created_at!r}_{end.id}" if end else None)
+    return views.Page(entries, write_cursor(end))
+
+
+def write_cursor(cursor: Cursor | None) -> str | None:
+    return cursor and f"{cursor.created_at!r}_{cursor.id}"
 
 
 def read_cursor(text: str | None) -> Cursor | None:

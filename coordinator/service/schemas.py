@@ -11,6 +11,7 @@ from coordinator.core.transitions import State
 from coordinator.core.waiting import AWAITED
 from coordinator.modes import MODE_NAMES
 from coordinator.service.fields import Branches, Flag, Headers, Json, JsonObject, Moment, Seconds, name, text, whole
+from coordinator.service.labels import Labels, WantedLabels
 from coordinator.transports.guard import MAX_URL_LENGTH
 from tcc.errors import RequestError
 from tcc.protocol import MAX_BRANCHES
@@ -121,6 +122,7 @@ class _SubmissionSchema(Schema):
     call_timeout = _call_timeout()
     retry = fields.Nested(RetrySchema)
     notify = text(MAX_URL_LENGTH)
+    labels = Labels()
 
 
 class TccSchema(_SubmissionSchema):
@@ -213,6 +215,7 @@ class ListQuerySchema(Schema):
     mode = fields.String(validate=validate.OneOf(MODE_NAMES))
     participant = ParticipantName(validate=_printable(300))
     cause = fields.String(validate=_printable(400))
+    label = WantedLabels()
     since = Moment()
     until = Moment()
     cursor = fields.String(validate=_printable(200))

@@ -13,6 +13,7 @@ from tcc.errors import RequestError
 
 class Search(Filter):
     waiting: str | None = None  # One of `waiting.AWAITED`.
+    label: tuple[tuple[str, str], ...] = ()
 
 
 def filter_for(store: Store, search: Search) -> Filter:
@@ -24,6 +25,7 @@ def filter_for(store: Store, search: Search) -> Filter:
         wanted.participant, wanted.tags = None, (*wanted.tags, _stuck_at(store, search.participant))
     if search.waiting:
         wanted.tags += (tag(tags.WAITS_FOR, search.waiting),)
+    wanted.tags += tuple(tags.label_tag(*label) for label in search.label)
     return wanted
 
 

@@ -3,6 +3,8 @@
 A tag is stored when it appears and when it goes, and costs nothing in between.
 """
 
+import hashlib
+from functools import lru_cache
 from itertools import islice
 
 from coordinator.core import waiting
@@ -12,6 +14,7 @@ from coordinator.store.causes import cause_of
 CAUSE = "cause"  # Of each stuck call.
 STUCK_AT = "stuck"  # The host of each stuck call.
 TEAM = "team"
+LABEL = "label"
 WAITS_FOR = "waits"  # See `waiting.AWAITED`.
 
 CAUSES_TAGGED = 12  # More would not fit `values.TAGS_LENGTH`.
@@ -22,11 +25,19 @@ def tag(kind: str, value: str) -> str:
     return f"{kind}:{value}".replace("\n", " ")
 
 
+@lru_cache(maxsize=16384)  # Each write of a transaction asks again.
+def label_tag(key: str, value: str) -> str:
+    """Returns a hash, so that the index is small and holds no personal data in words."""
+    return tag(LABEL, hashlib.blake2b(f"{key}:{value}".encode(), digest_size=12).hexdigest())
+
+
 def tags_of(record: Record) -> list[str]:
     """Runs at every write, so it must not walk through all of the branches."""
     tags: list[str] = []
     if record.transaction.team is not None:
         tags.append(tag(TEAM, record.transaction.team))
+    if labels := record.transaction.labels:
+        tags += map(label_tag, labels, labels.values())
     if record.stuck:
         for cause in islice(dict.fromkeys(map(cause_of, record.stuck.values())), CAUSES_TAGGED):
             tags += tags_of_cause(cause)

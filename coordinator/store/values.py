@@ -152,7 +152,8 @@ class Listed(NamedTuple):
         head = Transaction(row.id, row.run, row.mode, row.created_at, state=State(row.state))
         head.finished_at, head.stuck = row.finished_at, row.stuck
         try:
-            head.reason = Opened(row.record).head.reason
+            stored = Opened(row.record).head
+            head.reason, head.labels, head.erased_at = stored.reason, stored.labels, stored.erased_at
         except (msgspec.DecodeError, TypeError):  # A damaged record must still be listed.
             head.stuck = True
         return cls(head, row.hosts.split(), row.cause)

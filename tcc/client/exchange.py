@@ -36,7 +36,7 @@ class UseCase(NamedTuple):
     name: str
     id: str = ""
     branch: str = ""
-    query: Mapping[str, str] = {}
+    query: Mapping[str, str | list[str]] = {}
 
 
 class Send(NamedTuple):

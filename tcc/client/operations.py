@@ -86,19 +86,22 @@ class Operations(Conversation):
         stuck: bool | None = None,
         mode: str | None = None,
         participant: str | None = None,
+        labels: Mapping[str, str] | None = None,
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         limit: int | None = PAGE_SIZE,
     ) -> Flow[list[Transaction]]:
         """List up to `limit` matching transactions, without their branches. `limit=None` reads every page."""
         filters = given(state=state, stuck=stuck, mode=mode, participant=participant, since=since, until=until)
-        query = {name: _query_value(value) for name, value in filters.items()}
+        query: dict[str, str | list[str]] = {name: _query_value(value) for name, value in filters.items()}
+        if labels is not None:
+            query["label"] = [f"{key}:{value}" for key, value in labels.items()]
         if empty := [name for name, value in query.items() if not value]:  # It would match everything.
             raise RequestError(400, "invalid", "is empty; pass None for no filter", empty[0])
         found: list[Transaction] = []
         while limit is None or len(found) < limit:
             query["limit"] = str(PAGE_SIZE if limit is None else min(PAGE_SIZE, limit - len(found)))
-            request = Send("GET", f"{TRANSACTIONS}?{urlencode(query)}", None, UseCase("list", query=query))
+            request = Send("GET", f"{TRANSACTIONS}?{urlencode(query, doseq=True)}", None, UseCase("list", query=query))
             page, cursor = yield from self.ask(request, _read_page)
             found += page
             if cursor is None:

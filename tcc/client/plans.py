@@ -104,6 +104,7 @@ class Options(TypedDict, total=False):
     notify: str | None
     locks: Sequence[str] | None
     recovery: str | None
+    labels: Mapping[str, str] | None
 
 
 class Repair(TypedDict, total=False):

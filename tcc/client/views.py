@@ -70,6 +70,8 @@ class Transaction:
     raw: Any = field(default=None, repr=False, compare=False)
     undo_of: str | None = None
     undone_by: str | None = None
+    labels: dict[str, str] = field(default_factory=dict, repr=False)
+    erased_at: datetime | None = None
 
     @classmethod
     def from_json(cls, view: Any) -> Self:
