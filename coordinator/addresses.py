@@ -64,6 +64,14 @@ def are_siblings(one: str, other: str) -> bool:
     return first == second
 
 
+def base_of(url: str) -> str:
+    """The address of the participant that serves this operation or method."""
+    if not is_http(url):
+        return host_of(url)
+    parts = urlsplit(url)
+    return parts._replace(path=parts.path.rstrip("/").rpartition("/")[0]).geturl()
+
+
 def on_host_of(other: str, url: str) -> str:
     """Returns the URL with the scheme and host of another."""
     return urlsplit(other)._replace(path=urlsplit(url).path, query=urlsplit(url).query).geturl()

@@ -1,6 +1,6 @@
 """What can happen to a call. Applying an event twice does no harm, since the engine does that after a lost commit."""
 
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 
 from msgspec import Raw, Struct
 
@@ -8,7 +8,7 @@ from coordinator.core.model import ABSENT, Changes
 from tcc.protocol import Outcome
 
 
-class ErrorKind(Enum):
+class ErrorKind(StrEnum):
     """Why a call's outcome is unknown."""
 
     NETWORK = auto()  # Nothing answered, or only a gateway did.
@@ -29,7 +29,7 @@ class Source(Enum):
     RESOLVE = auto()  # A person, who has settled the branch by hand.
 
 
-class Reply(Struct):
+class Reply(Struct, omit_defaults=True):
     """A call's answer, or the lack of one."""
 
     outcome: Outcome

@@ -1,8 +1,11 @@
 """What a mode defines."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar
+
+from msgspec import Raw
 
 from coordinator.core import calls, operations
 from coordinator.core.commands import Command
@@ -45,6 +48,9 @@ class Mode(ABC):
 
     def abort(self, reason: Reason) -> None:
         self.record.abort(reason, partial(calls.must_hear, self.record))
+
+    def adopt_commit(self, results: Mapping[str, Raw]) -> None:  # noqa: B027
+        """Commits, because a participant has confirmed a branch. The results are those of the tries."""
 
     def on_command(self, command: Command) -> None:
         """Obeys a command, or raises `RequestError` and changes nothing."""

@@ -262,6 +262,17 @@ class AuditEntry(Struct, array_like=True):
     by: str | None = None  # The name of a token or a person.
 
 
+class Inquiry(Struct, omit_defaults=True):
+    """What was asked and learnt after a gap in which the store may have been restored."""
+
+    asked_at: float = 0.0
+    is_open: bool = False  # Some participant has yet to say what it holds.
+    replies: dict[str, Raw] = {}  # To other calls, by branch. They wait for the answers.
+    went_back: bool = False  # The participants knew more than the record.
+    unreached: list[str] = []  # Steps that took effect, and that the record has not got to.
+    doubted: list[str] = []  # Calls that cannot be repeated, and have been left to a person once.
+
+
 class Transaction(Struct, omit_defaults=True):
     id: str
     run: str
@@ -291,6 +302,7 @@ class Transaction(Struct, omit_defaults=True):
     started_by: str | None = None
     labels: dict[str, str] = {}
     erased_at: float | None = None  # Since then it has only its outcome. See `erasure`.
+    inquiry: Inquiry | None = None
     audit: list[AuditEntry] = []
     variant: str | None = None  # Rules that differ from the mode's usual ones, such as another coordinator's.
     name: str | None = None  # Of its saga or machine.

@@ -28,6 +28,7 @@ from coordinator.core.model import (
 from coordinator.core.transitions import BRANCH, FINISHED, LOCK, NOTIFY, BranchState, State
 from coordinator.core.unwinding import Unwinding
 from tcc.protocol import MAX_TOTAL_BYTES, Outcome
+from tcc.questions import ROWS
 
 FIRST_ATTEMPTS_KEPT = 3
 LATEST_ATTEMPTS_KEPT = 7
@@ -153,7 +154,7 @@ class Record:
         self.transaction.reason = reason
         for branch in self.under_way():
             progress = branch.progress
-            if progress.closed:
+            if progress.closed or progress.operation == ROWS:
                 continue
             if progress.started_at is None or progress.operation == LOCK:
                 self.end(branch, transitions.WITHDRAW)
@@ -168,7 +169,7 @@ class Record:
         `undo` says whether the branches before this one have to wait for it.
         """
         unwinding = self._unwinding
-        if unwinding is None:
+        if unwinding is None or (self.transaction.inquiry and self.transaction.inquiry.unreached):
             return False
         while (branch := unwinding.next_free()) is not None:
             if not undo(branch):

@@ -52,8 +52,8 @@ class Rules:
             if node and (due_at := branch.progress.next_at or now) < now - LATE_SECONDS:
                 record.extend_deadline(due_at, now)
             if branch.progress.queued:
-                self._replied(branch.name, branch.progress.operation or "", None, _NO_QUEUE_REPLY)
-        if transaction.state is State.RUNNING and (deadline := mode.deadline()) is not None and deadline <= now:
+                self._time_out_queued(branch)
+        if transaction.state is State.RUNNING and (deadline := self.deadline()) is not None and deadline <= now:
             mode.on_timeout()
         if transaction.state is State.ABORTING or (transaction.state not in FINISHED and record.holds_locks()):
             mode.advance()
@@ -105,12 +105,20 @@ class Rules:
             calls.note_failure(record, branch, reply)
         if is_own_call:
             calls.after_decision(record, branch, reply)
-        elif reply.error is ErrorKind.BAD_RESULT and not record.is_overtaken(branch):
-            record.hold(branch, operation, doubt.bad_result(reply.message))
+        else:
+            self._hand_to_mode(branch, reply)
+
+    def _hand_to_mode(self, branch: Branch, reply: Reply) -> None:
+        record = self.record
+        if reply.error is ErrorKind.BAD_RESULT and not record.is_overtaken(branch):
+            record.hold(branch, branch.progress.operation or "", doubt.bad_result(reply.message))
         elif reply.outcome is Outcome.PENDING and calls.must_be_completed(record, branch):
             calls.await_completion(record, branch)
         else:
             self.mode.on_reply(branch, reply)
+
+    def _time_out_queued(self, branch: Branch) -> None:
+        self._replied(branch.name, branch.progress.operation or "", None, _NO_QUEUE_REPLY)
 
     def _not_replied(self, event: Lost | Deferred | Queued) -> None:
         record = self.record

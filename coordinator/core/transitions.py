@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from tcc.protocol import ACTION, CANCEL, COMPENSATE, CONFIRM, TRY, Outcome
+from tcc.questions import ROWS
 
 
 class State(StrEnum):
@@ -106,6 +107,8 @@ _OWN_CALLS: Table = {
     (_S.WAITING, NOTIFY): _S.RUNNING,
     (_S.WAITING, LOCK): _S.WAITING,
     (_S.WAITING, RECOVER): _S.WAITING,
+    (_S.WAITING, ROWS): _S.WAITING,
+    (_S.DONE, ROWS): _S.WAITING,
     (_S.WAITING, WITHDRAW): _S.WAITING,
     (_S.WAITING, Outcome.DONE): _S.DONE,
 }

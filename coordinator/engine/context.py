@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from coordinator.batching import Batcher, Offload
 from coordinator.engine.clock import Clock
+from coordinator.engine.continuity import Continuity
 from coordinator.engine.dispatcher import Dispatcher
 from coordinator.engine.outages import Outages
 from coordinator.engine.supervisor import Supervisor
@@ -30,6 +31,7 @@ class Context:
     writer: Writer
     dispatcher: Dispatcher
     supervisor: Supervisor
+    continuity: Continuity
     outages: Outages = field(default_factory=Outages)
     is_stopping: bool = False
 

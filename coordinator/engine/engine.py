@@ -13,6 +13,7 @@ from coordinator.core.rules import Rules
 from coordinator.engine import errors
 from coordinator.engine.clock import Clock
 from coordinator.engine.context import Context, Load, Wanted
+from coordinator.engine.continuity import Continuity
 from coordinator.engine.dispatcher import Dispatcher
 from coordinator.engine.membership import Membership
 from coordinator.engine.observers import Observer
@@ -66,12 +67,19 @@ class Engine:
         writer = Writer(store, async_store, observers, lambda: self.recovery.claim_due())
         loader: Batcher[Wanted, Load] = Batcher(partial(offload, self._load_batch))
         self.large_reads = asyncio.Lock()  # Held while a large transaction is read for a caller.
-        self._context = Context(node, self.loop, clock, store, offload, loader, writer, self.dispatcher, supervisor)
+        self._context = Context(
+            node, self.loop, clock, store, offload, loader, writer, self.dispatcher, supervisor, Continuity(clock.now)
+        )
         self.outages = self._context.outages
         self.actors = Registry(self._context, settings.max_active)
         self._membership = Membership(self._context)
         self.recovery: Recovery = Recovery(self._context, self.actors, self._membership)
         self._watcher = Watcher(self._context, self.actors)
+
+    @property
+    def origin(self) -> str:
+        """Names the store in the runs of its transactions."""
+        return self._membership.origin
 
     def request(
         self,
@@ -120,6 +128,8 @@ class Engine:
         self.actors.load_what_fits()
         self.dispatcher.forget_idle_hosts()
         self._watcher.check_in_flight()
+        if any(request.is_early for actor in self.actors.values() for request in actor.waiting):
+            self._watcher.watch_idle()  # Another coordinator may get the answers that it waits for.
 
     async def drain(self, seconds: float) -> None:
         """Gives callers and calls in flight some time to finish, then leaves the rest to other coordinators."""
@@ -150,7 +160,9 @@ class Engine:
         await self.dispatcher.close()
 
     def _load_batch(self, wanted: list[Wanted]) -> list[Load]:
-        found = sizes.load_within(self.store, wanted)
+        continuity = self._context.continuity
+        last_beat, found = continuity.last_beat, sizes.load_within(self.store, wanted)
         # Read after the rows, so that a node which has only just started is not counted as dead.
-        silences = nodes.silences(self.store, self.clock.now())
+        silences = nodes.silences(self.store, now := self.clock.now())
+        continuity.check(last_beat, now - silences[self.node] if self.node in silences else None)
         return [(loaded, silences) for loaded in found]

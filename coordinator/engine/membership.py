@@ -4,8 +4,9 @@ import math
 import os
 import socket
 
+from coordinator.core import runs
 from coordinator.engine.context import Context
-from coordinator.store import claims, nodes, suspects
+from coordinator.store import claims, keys, nodes, suspects
 from coordinator.store.presence import TOKENS
 
 HEARTBEAT_SECONDS = 1.0
@@ -16,20 +17,22 @@ class Membership:
     def __init__(self, context: Context) -> None:
         self.renewed_at = 0.0
         self.up_since = 0.0  # When the oldest of the nodes that were alive at this one's start had started.
+        self.origin = ""  # Names the store in the runs of its transactions.
         self._context = context
         self._name = f"{socket.gethostname()}:{os.getpid()}"[-70:]
         self._presence = context.store.presence()
         self._known: set[str] = set()
         self._token: str | None = None
-        self._started_at = self._connected_since = self._token_changed_at = 0.0
+        self._connected_since = self._token_changed_at = 0.0
 
     def renew(self) -> None:
         context = self._context
         store = context.store
-        context.clock.follow(store.now)
-        now = context.clock.now()
-        self._started_at = self._started_at or now
-        nodes.announce(store, nodes.Node(context.node, self._name, self._started_at, now))
+        try:
+            now = self._beat()
+        except Exception:
+            context.continuity.note_failure()
+            raise
         if not self.renewed_at:
             self.up_since = min((node.started_at for node in nodes.live(store, now)), default=now)
         elif now - self.renewed_at > nodes.LEASE_SECONDS - HEARTBEAT_SECONDS:
@@ -71,6 +74,17 @@ class Membership:
             claims.release(self._context.store, self._context.node)
         finally:
             self._presence.close()
+
+    def _beat(self) -> float:
+        context = self._context
+        store, continuity = context.store, context.continuity
+        context.clock.follow(store.now)
+        self.origin = self.origin or keys.shared_key(store, "origin")[: runs.ORIGIN_DIGITS]
+        continuity.before_beat(context.node, {one.name: one.value for one in store.list_documents(nodes.NODES)})
+        now = context.clock.now()
+        nodes.announce(store, nodes.Node(context.node, self._name, continuity.watching_since, now))
+        continuity.last_beat = now
+        return now
 
     def _has_closed(self, node: str, now: float) -> bool:
         if now - self._token_changed_at <= nodes.LEASE_SECONDS:  # What closed our connection closed the others' too.

@@ -8,6 +8,7 @@ from typing import Any
 
 from coordinator.core.commands import Command
 from coordinator.core.events import Event
+from coordinator.core.inquiry import InquiryRules, StillAsking
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
 from coordinator.engine import errors
@@ -47,6 +48,11 @@ class PendingRequest:
     error: RequestError | None = None
     verified: bool = False  # The transaction has been read since this arrived, so a refusal is up to date.
 
+    @property
+    def is_early(self) -> bool:
+        """Whether the command came while the participants were being asked. It is then applied after their answers."""
+        return isinstance(self.error, StillAsking)
+
     def apply(self, rules: Rules, now: float) -> None:
         self.error, transaction = None, rules.transaction
         try:
@@ -62,7 +68,12 @@ class PendingRequest:
             self.error, rules.record.by = error, None
 
     def is_ready(self, rules: Rules) -> bool:
+        if self.error is not None and self.is_early:
+            return not (isinstance(rules, InquiryRules) and rules.expects_answers)
         return self.error is not None or self.until is None or self.until(rules)
+
+    def can_be_repeated(self, rules: Rules) -> bool:
+        return self.is_early and isinstance(rules, InquiryRules) and not (rules.is_asking or self.future.done())
 
     def reply(self, rules: Rules) -> None:
         if self.error is not None:

@@ -20,12 +20,13 @@ from coordinator.local.context import Context, to_store
 from coordinator.local.registry import Registry, method_of, read_address
 from coordinator.local.saga import Definition, Function, Saga
 from coordinator.local.workers import KeyedLock, Loops
-from coordinator.transports import NOT_REGISTERED, Request, Transport, UrlError, wire
+from coordinator.transports import NOT_REGISTERED, Request, Transport, UrlError, answers, wire
 from tcc import exact_json, protocol, refusals
 from tcc.database import no_lost_writes
 from tcc.errors import OutcomeUnknown, Pending, Refused, RequestError
 from tcc.participant import Participant
 from tcc.protocol import ACTION, COMPENSATE, Outcome
+from tcc.questions import QUESTIONS
 from tcc.redact import safe_traceback
 
 log = logging.getLogger("tcc.local")
@@ -66,6 +67,8 @@ class LocalTransport(Transport):
 
     def prepare(self, request: Request) -> Callable[[], Reply] | Reply:
         """Returns the blocking work that calls a function or a method, or the reply if there is nothing to call."""
+        if request.operation in QUESTIONS:
+            return answers.lacks_question()
         name, member, arguments = read_address(request.url)
         target = self._registry.find(name)
         is_step = request.branch.plan.is_function

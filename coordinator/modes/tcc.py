@@ -7,13 +7,15 @@ aborting    Every branch that was started is cancelled, children first. So is on
             since its try may still arrive. A cancel is repeated until it is done.
 """
 
-from msgspec import structs
+from collections.abc import Mapping
+
+from msgspec import Raw, structs
 
 from coordinator.core import calls, doubt, operations, retry
 from coordinator.core.commands import AddBranch, Command
 from coordinator.core.events import Reply
 from coordinator.core.mode import Mode
-from coordinator.core.model import Branch, Plan, Problem, Reason, Transaction
+from coordinator.core.model import ABSENT, Branch, Plan, Problem, Reason, Transaction
 from coordinator.core.transitions import COMMIT_DECIDED, BranchState, State
 from tcc.errors import RequestError
 from tcc.protocol import CANCEL, CONFIRM, MAX_BRANCHES, MAX_TOTAL_BYTES, TRY, Outcome
@@ -28,7 +30,7 @@ class Tcc(Mode):
         self._untried: list[Branch] = []
         self._children: dict[str, set[str]] = {}
         for branch in transaction.branches.values():
-            if branch.progress.state is BranchState.WAITING:
+            if branch.progress.state is BranchState.WAITING and branch.plan.name[0] != "@":
                 self._untried.append(branch)
             if branch.plan.parent:
                 self._children.setdefault(branch.plan.parent, set()).add(branch.name)
@@ -73,8 +75,20 @@ class Tcc(Mode):
         elif self._is_new(command.plan, command.run):
             self.record.begin(self._add(command), TRY)
 
+    def adopt_commit(self, results: Mapping[str, Raw]) -> None:
+        record = self.record
+        for branch in self.transaction.user_branches():
+            if branch.progress.state is BranchState.WAITING:
+                record.begin(branch, TRY)
+            if branch.progress.operation == TRY:
+                branch.progress.started_at = branch.progress.started_at or record.now
+                record.succeed(branch, Reply(Outcome.DONE, result=results.get(branch.name, ABSENT)))
+        record.update(open=False)
+        record.commit()
+        self._confirm_all()
+
     def _confirm_all(self) -> None:
-        for branch in self.transaction.branches.values():
+        for branch in self.transaction.user_branches():
             self._confirm(branch)
 
     def _confirm(self, branch: Branch) -> None:

@@ -70,7 +70,7 @@ def _detailed(hold: Hold, row: Row, with_result: bool) -> BarrierRow:
     described = _described(hold)
     described.children, _, payload = read_notes(row)
     described.has_payload = payload is not None
-    if with_result and row.state == "tried":
+    if with_result and row.state in ("tried", "confirmed"):
         described.result = msgspec.Raw(row.result or "null")
     return described
 

@@ -120,6 +120,8 @@ class Recorder:
         self.stop()
 
     def _answer(self, call):
+        if call.path.endswith("/@rows") and call.path not in self._scripts:  # It has no barrier to be asked about.
+            return Answer(404)
         with self._changed:
             self._calls.append(call)
             self._changed.notify_all()

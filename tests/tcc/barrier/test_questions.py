@@ -42,7 +42,8 @@ def test_the_questions_show_every_state_in_pages_and_change_nothing(new_ledger, 
     rows = ask(ledger, "@rows", runs=runs, results=True)["rows"]
     assert [("result" in row, "has_payload" in row, "is_saga" in row) for row in rows] == [
         (True, True, False),
-        *[(False, False, False)] * 3,
+        (True, False, False),
+        *[(False, False, False)] * 2,
         (True, False, True),
     ]
     monkeypatch.setattr(answering, "PAGE_BYTES", 100)

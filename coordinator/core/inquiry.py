@@ -1,0 +1,199 @@
+"""The rules of a transaction that has outlived a gap: a time in which the store may have gone back to an older copy.
+
+It may have been decided meanwhile. So nothing is sent, decided or obeyed until its participants have said what they
+hold. Each question is a branch of the coordinator's own, and is sent, retried and shown as stuck like any other call.
+"""
+
+import msgspec
+from msgspec import Raw, structs
+
+from coordinator.core import adoption, calls, operations
+from coordinator.core.askable import QUESTION_PREFIX, question_plans
+from coordinator.core.commands import Command, Resolve, RetryNow
+from coordinator.core.events import Event, Reply
+from coordinator.core.mode import Mode
+from coordinator.core.model import ABSENT, Branch, Inquiry, Plan
+from coordinator.core.record import Call
+from coordinator.core.rules import Rules
+from tcc.errors import RequestError
+from tcc.protocol import Outcome
+from tcc.questions import ROWS, Answer, RowsQuestion
+
+_ADVICE = (
+    "the store may have been restored, so the transaction waits until this participant says what it holds."
+    " Bring it back or repair its address; or `resolve` this question to go on without its answer"
+)
+_decode_answer = msgspec.json.Decoder(Answer).decode
+
+
+class StillAsking(RequestError):
+    """A command has come before the participants' answers."""
+
+    def __init__(self, unanswered: Branch | None) -> None:
+        detail = "the coordinator is asking the participants what they hold"
+        if unanswered:
+            detail = f"the question {unanswered.name!r} has no answer; {_ADVICE}"
+        super().__init__(503, "asking", detail)
+
+
+def after_gap(rules: Rules, ended_at: float, now: float) -> Rules:
+    """Returns the rules to go on with. They ask the participants, unless nothing can have been forgotten."""
+    transaction, earlier = rules.transaction, rules.transaction.inquiry
+    if not rules.record.is_undecided or (earlier.asked_at if earlier else transaction.created_at) >= ended_at:
+        return rules
+    if not (plans := question_plans(rules.mode)):
+        return rules
+    rules.record.now = now
+    rules.record.update(inquiry=structs.replace(earlier or Inquiry(), asked_at=max(now, ended_at), is_open=True))
+    asking = InquiryRules(rules.mode)
+    for plan in plans:
+        asking.ask(plan)
+    return asking
+
+
+class InquiryRules(Rules):
+    """Other transactions use `Rules` itself, and so pay nothing for this."""
+
+    __slots__ = ("_inquiry",)
+
+    def __init__(self, mode: Mode) -> None:
+        super().__init__(mode)
+        assert self.transaction.inquiry is not None
+        self._inquiry = self.transaction.inquiry
+
+    @property
+    def is_asking(self) -> bool:
+        return self._inquiry.is_open
+
+    @property
+    def expects_answers(self) -> bool:
+        """Whether every open question is on its first way there or back, so that a command may wait for them."""
+        return self.is_asking and not any(map(_is_overdue, self._questions()))
+
+    def ask(self, plan: Plan) -> None:
+        record = self.record
+        if question := self.transaction.branches.get(plan.name):
+            record.replan(question, url=plan.url, headers=plan.headers, operations=plan.operations)
+        else:
+            question = record.add(plan)
+        record.begin(question, ROWS)
+        progress = question.progress
+        progress.body, progress.data = ABSENT, {"after_attempt": progress.attempts, "pages": []}
+        if asked := self.transaction.branches.get(plan.name.removeprefix(QUESTION_PREFIX)):
+            progress.gives_receipts = asked.progress.gives_receipts
+
+    def apply(self, event: Event | Command, now: float) -> None:
+        self.record.now = now
+        if isinstance(event, Resolve) and event.branch.startswith(QUESTION_PREFIX):
+            self._resolve(operations.branch_named(self.record, event.branch), event.note)
+        elif isinstance(event, RetryNow) and self.is_asking and not event.input:
+            super().apply(event, now)
+            repaired = {QUESTION_PREFIX + repair.branch for repair in event.repairs}
+            for plan in question_plans(self.mode) if repaired else ():
+                if plan.name in repaired:
+                    self.ask(plan)
+        elif isinstance(event, Command) and self.is_asking:
+            raise StillAsking(next(filter(_is_overdue, self._questions()), None))
+        else:
+            super().apply(event, now)
+
+    def plan_calls(self, now: float, node: str | None) -> list[Call]:
+        record = self.record
+        record.now = now
+        for question in self._due_questions():
+            if question.progress.queued:
+                self._time_out_queued(question)
+        if self.is_asking and not self._questions():
+            self._conclude()
+        if not self.is_asking:
+            adoption.drop_reached(record, self._inquiry)
+            super().plan_calls(now, None)
+            adoption.hold_doubts(self.mode, self._inquiry)
+        self.transaction.stuck = bool(record.stuck)
+        due = self._due_questions() if self.is_asking else record.due()
+        return [record.launch(branch, node) for branch in due] if node else []
+
+    def deadline(self) -> float | None:
+        return None if self.is_asking or self._inquiry.unreached else super().deadline()
+
+    def wake_at(self) -> float | None:
+        if self.is_asking:
+            return min(filter(None, (question.progress.next_at for question in self._questions())), default=None)
+        return min(filter(None, (super().wake_at(), adoption.doubt_due_at(self.mode, self._inquiry))), default=None)
+
+    def is_repeatable(self, name: str) -> bool:
+        return not self.is_asking and super().is_repeatable(name)
+
+    def _replied(self, name: str, operation: str, attempt: int | None, reply: Reply) -> None:
+        if operation != ROWS:
+            super()._replied(name, operation, attempt, reply)
+        elif (question := self.transaction.branches.get(name)) and question.progress.operation and self.is_asking:
+            self._answered(question, attempt or question.progress.attempts, reply)
+
+    def _hand_to_mode(self, branch: Branch, reply: Reply) -> None:
+        if not self.is_asking:
+            super()._hand_to_mode(branch, reply)
+            return
+        self.record.wait(branch, None)  # The reply could decide the transaction, so it waits too.
+        kept = structs.replace(reply, result=reply.result or ABSENT, details=reply.details or ABSENT)
+        self._inquiry.replies = self._inquiry.replies | {branch.name: Raw(msgspec.json.encode(kept))}
+        self.record.update(inquiry=self._inquiry)
+
+    def _answered(self, question: Branch, attempt: int, reply: Reply) -> None:
+        record, progress = self.record, question.progress
+        if attempt <= progress.data["after_attempt"]:  # It answers an earlier question.
+            return
+        record.note_attempt(question, ROWS, attempt, reply)
+        if reply.outcome is Outcome.DONE:
+            self._take_page(question, bytes(reply.result))
+        elif reply.outcome is Outcome.REFUSED:  # The participant lacks the question.
+            record.succeed(question, Reply(Outcome.DONE))
+        elif attempt == progress.attempts and (progress.sender or progress.queued):
+            calls.note_failure(record, question, reply)
+            calls.retry_later(record, question, reply, advice=_ADVICE)
+            if progress.failures > 1 and (deadline := self.mode.deadline()) and deadline <= record.now:
+                record.mark_stuck(question, _ADVICE)
+
+    def _take_page(self, question: Branch, page: bytes) -> None:
+        progress = self.record.edit(question)
+        progress.data = {"after_attempt": progress.attempts, "pages": [*progress.data["pages"], page.decode()]}
+        self.record.succeed(question, Reply(Outcome.DONE))
+        if after := _decode_answer(page).next:
+            first = msgspec.json.decode(question.plan.payload, type=RowsQuestion)
+            progress.body = Raw(msgspec.json.encode(structs.replace(first, after=after)))
+            self.record.begin(question, ROWS)
+
+    def _resolve(self, question: Branch, note: str) -> None:
+        if question.progress.operation:
+            if question.name == adoption.UNREACHED_BRANCH:
+                self._inquiry.unreached = []
+            self.record.succeed(question, Reply(Outcome.DONE))
+            self.record.audit("resolve", question.name, note)
+
+    def _conclude(self) -> None:
+        record, inquiry, rows = self.record, self._inquiry, {}
+        for name, branch in self.transaction.branches.items():
+            if name.startswith(QUESTION_PREFIX) and branch.progress.data:
+                for page in branch.progress.data["pages"]:
+                    rows |= {row.branch: row for row in _decode_answer(page).rows if row.run == self.transaction.run}
+                record.edit(branch).data = None
+        replies = {name: msgspec.json.decode(reply, type=Reply) for name, reply in inquiry.replies.items()}
+        inquiry.is_open, inquiry.replies = False, {}
+        record.update(inquiry=inquiry)
+        record.extend_deadline(inquiry.asked_at, record.now)
+        adoption.Adoption(self.mode, inquiry, rows, self._replied, self._hand_to_mode).run(replies)
+
+    def _questions(self) -> list[Branch]:
+        """Returns the questions that have no answer yet."""
+        under_way = self.record.under_way() if self.is_asking else ()
+        return [one for one in under_way if one.progress.operation == ROWS and one.name != adoption.UNREACHED_BRANCH]
+
+    def _due_questions(self) -> list[Branch]:
+        return [branch for branch in self.record.due() if branch.progress.operation == ROWS]
+
+
+def _is_overdue(question: Branch) -> bool:
+    """Whether a call has failed, or has been put off because its host is paused or full."""
+    progress = question.progress
+    is_put_off = progress.attempts > progress.data["after_attempt"] and not (progress.sender or progress.queued)
+    return bool(progress.failures) or is_put_off

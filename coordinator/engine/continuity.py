@@ -1,0 +1,57 @@
+"""Since when the store is known to have moved only forward. Older undecided transactions ask their participants.
+
+A store can be restored unseen whenever no coordinator watches it. So a gap ends when this node starts, unless it sees
+an older node at work; when the store comes back after a failure; and when the store has lost a write of this node.
+"""
+
+from collections.abc import Callable, Mapping
+
+from coordinator.engine.observers import log
+from coordinator.store.nodes import LEASE_SECONDS, Node
+
+_ROUNDING_SECONDS = 0.001
+
+
+class Continuity:
+    """The store's threads call the methods. Each attribute is replaced whole, so the loop may read it."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.gap_ended_at = 0.0
+        self.watching_since = 0.0  # This node's own part of that time, which it announces as its start.
+        self.last_beat = 0.0
+        self._now = now
+        self._was_cut_off = False
+        self._first_seen: Mapping[str, Node] = {}
+
+    def before_beat(self, node: str, stored: Mapping[str, Node]) -> None:
+        """Takes the nodes as the store has them, before this one's heartbeat overwrites its last."""
+        now = self._now()
+        if not self.watching_since:
+            self.gap_ended_at = self.watching_since = now
+            self._first_seen = stored
+        self.check(self.last_beat, stored[node].seen_at if node in stored else None)
+        # A backup holds nodes that look alive. Only a heartbeat that moves proves that one is.
+        for id, first in self._first_seen.items():
+            if id in stored and stored[id].seen_at > first.seen_at:
+                self.gap_ended_at = min(self.gap_ended_at, stored[id].started_at)
+        if now > self.watching_since + LEASE_SECONDS:
+            self._first_seen = {}
+
+    def check(self, written: float, stored: float | None) -> None:
+        """Compares the heartbeat that this node had written before a read with the one that it read."""
+        if written and stored is not None and stored < written - _ROUNDING_SECONDS:
+            self.note_loss()
+        elif self._was_cut_off or (written and stored is None):
+            self._end_gap()
+
+    def note_failure(self) -> None:
+        self._was_cut_off = True
+
+    def note_loss(self) -> None:
+        if self._now() > self.watching_since + LEASE_SECONDS:
+            log.warning("the store has lost writes, as after a restore; run `tcc reconcile` to find what it forgot")
+        self._end_gap()
+
+    def _end_gap(self) -> None:
+        self._first_seen, self._was_cut_off = {}, False
+        self.gap_ended_at = self.watching_since = self._now()
