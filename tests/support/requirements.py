@@ -10,11 +10,11 @@ _POSTGRESQL = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
 _OFF_PATH = ["/usr/sbin", "/usr/lib/rabbitmq/bin", "/opt/mongodb/bin", *_POSTGRESQL]
 
 
-def need(program, package):
+def need(program, package, source="Debian"):
     """The program's path. Without it the test is skipped, or fails in CI."""
     places = filter(None, [os.environ.get("SERVER_PATH"), *_OFF_PATH, os.environ["PATH"]])
     path = shutil.which(program, path=os.pathsep.join(places))
     if path is None:
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"{program} is not installed (Debian package: {package})")
+        stop(f"{program} is not installed ({source} package: {package})")
     return path

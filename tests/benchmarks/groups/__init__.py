@@ -16,6 +16,7 @@ GROUPS = (
     "sagas",
     "machines",
     "dtm",
+    "restate",
     "events",
     "barrier",
     "nosql",
