@@ -20,6 +20,7 @@ _COMMANDS = {
     "resolve": ("transactions:resolve", "Record that a branch was settled by hand."),
     "complete": ("transactions:complete", "End a waiting step with its result or a refusal."),
     "undo": ("transactions:undo", "Compensate a committed saga."),
+    "erase": ("transactions:erase", "Remove the data of finished transactions."),
     "pause": ("participants:pause", "Pause all calls to a participant."),
     "resume": ("participants:resume", "Resume calls to a participant."),
     "machines": ("machines:machines", "Validate, publish, run and draw state machines."),

@@ -1,4 +1,4 @@
-"""`tcc list`, `show`, `retry`, `abort`, `resolve`, `complete` and `undo`."""
+"""`tcc list`, `show`, `retry`, `abort`, `resolve`, `complete`, `undo` and `erase`."""
 
 from typing import Any
 
@@ -145,6 +145,17 @@ def complete(client: Client, id: str, step: str, result: str | None, refused: st
 def undo(client: Client, yes: bool, **chosen: Any) -> None:
     """Compensate committed sagas or machines, each in a new, linked transaction."""
     BulkAction(client, "undo", must_confirm=not yes, **chosen).run()
+
+
+@click.command()
+@_bulk
+@_yes
+def erase(client: Client, yes: bool, **chosen: Any) -> None:
+    """Remove the payloads, results, labels and texts of finished transactions. The outcome stays.
+
+    An erased saga cannot be undone. Unfinished transactions are left as they are, and listed as refused.
+    """
+    BulkAction(client, "erase", must_confirm=not yes, **chosen).run()
 
 
 def _report(transaction: Transaction, change: str, as_json: bool) -> None:

@@ -71,3 +71,7 @@ class Resolve(Command):
     branch: str
     note: str
     call: tuple[str, str] | None = None  # The operation and address that a preview showed. Any other is refused.
+
+
+class Erase(Command):
+    pass

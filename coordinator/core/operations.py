@@ -1,12 +1,12 @@
-"""The commands that every mode obeys: commit, abort, complete, retry and resolve."""
+"""The commands that every mode obeys: commit, abort, complete, retry, resolve and erase."""
 
 from typing import Protocol
 
 from msgspec import structs
 
 from coordinator import addresses
-from coordinator.core import transitions
-from coordinator.core.commands import Abort, Command, Commit, Complete, Repair, Resolve, RetryNow, SetLinkKey
+from coordinator.core import erasure, transitions
+from coordinator.core.commands import Abort, Command, Commit, Complete, Erase, Repair, Resolve, RetryNow, SetLinkKey
 from coordinator.core.events import Reply, Source
 from coordinator.core.model import LOCKS_BRANCH, Branch, Operation, Reason
 from coordinator.core.record import Record
@@ -40,6 +40,8 @@ def obey(mode: Commanded, command: Command) -> None:
         case SetLinkKey():
             if record.transaction.link_key is None:
                 record.update(link_key=command.key)
+        case Erase():
+            erasure.erase(record)
         case _:
             raise command.wrong_mode(record.transaction)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from coordinator.core.commands import Command
+from coordinator.core.erasure import is_repeat
 from coordinator.core.events import Event
 from coordinator.core.inquiry import InquiryRules, StillAsking
 from coordinator.core.model import Transaction
@@ -58,7 +59,7 @@ class PendingRequest:
         try:
             if self.by is not ANYONE and not self.by.owns(transaction.team):
                 raise (errors.taken if self.create else errors.not_found)(transaction.id)
-            if self.create is not None and self.create.fingerprint != transaction.fingerprint:
+            if self.create is not None and not is_repeat(transaction.fingerprint, self.create.fingerprint):
                 raise RequestError(422, "id_reused", f"transaction {self.create.id!r} exists with other content", "id")
             if self.event is not None:
                 rules.record.by = self.by.name

@@ -47,7 +47,10 @@ class WriteBuilder:
         transaction, stuck, unsaved = rules.transaction, rules.record.stuck, rules.record.take_unsaved()
         for name in unsaved.plans if last else unsaved.plans[self._first_branches :]:
             self._note_branch(name)
-        encoded = self.layout.encode(transaction, unsaved.plans, unsaved.progress)
+        if transaction.erased_at:
+            encoded = self.layout.encode_afresh(transaction)
+        else:
+            encoded = self.layout.encode(transaction, unsaved.plans, unsaved.progress)
         owner, lane, due_at = self._ownership(now, node, keeps_timer)
         stuck_branch = next(iter(stuck.values())) if stuck else None
         tags, old_tags = tags_of(rules.record), last.tags if last else ""
@@ -69,7 +72,7 @@ class WriteBuilder:
             join_tags(tags) if tags else "",
         )
         alert = self._alert(stuck_branch) if transaction.stuck != bool(last and last.stuck) else None
-        if not (alert or encoded.new_parts or transaction.locks):
+        if not (alert or encoded.new_parts or encoded.drop_parts_before or transaction.locks):
             return Write(row, None, old_tags)
         is_end = transaction.finished_at is not None and last is not None and last.finished_at is None
         request_locks = transaction.locks if last is None and transaction.finished_at is None else []

@@ -13,6 +13,7 @@ from msgspec import Raw, structs
 
 from coordinator.core import calls, doubt, operations, retry
 from coordinator.core.commands import AddBranch, Command
+from coordinator.core.erasure import is_repeat
 from coordinator.core.events import Reply
 from coordinator.core.mode import Mode
 from coordinator.core.model import ABSENT, Branch, Plan, Problem, Reason, Transaction
@@ -105,7 +106,7 @@ class Tcc(Mode):
         if run not in (None, transaction.run):
             raise RequestError(409, "other_run", f"the id {transaction.id!r} now belongs to another transaction", "run")
         if known := transaction.branches.get(plan.name):
-            if known.plan.fingerprint != plan.fingerprint:
+            if not is_repeat(known.plan.fingerprint, plan.fingerprint):
                 raise RequestError(422, "branch_reused", f"branch {plan.name!r} exists with other content", "name")
             return False
         if transaction.state in COMMIT_DECIDED:

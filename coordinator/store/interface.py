@@ -137,6 +137,9 @@ class Store(Protocol):
         """Returns the store as the running event loop uses it."""
         return AsyncStore(self)
 
+    def scrub(self) -> None:
+        """Clears earlier versions of records out of the store's files, where the store can do that by itself."""
+
     def presence(self) -> Presence:
         """Returns a new way to show that this process lives, and to see that others have died."""
         return Presence()

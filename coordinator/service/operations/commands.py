@@ -47,3 +47,7 @@ class BulkComplete(Selection):
 
 class BulkUndo(Selection):
     pass
+
+
+class BulkErase(Selection):
+    pass

@@ -6,14 +6,22 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from coordinator.core import waiting
-from coordinator.core.commands import Abort, Command, Resolve, RetryNow
+from coordinator.core.commands import Abort, Command, Erase, Resolve, RetryNow
 from coordinator.core.model import ABSENT, AuditEntry, Branch, Transaction
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import ABORT_DECIDED
 from coordinator.modes import undo
 from coordinator.service import parsing, submissions
 from coordinator.service.operations import repairs
-from coordinator.service.operations.commands import BulkAbort, BulkComplete, BulkResolve, BulkRetry, BulkUndo, Selection
+from coordinator.service.operations.commands import (
+    BulkAbort,
+    BulkComplete,
+    BulkErase,
+    BulkResolve,
+    BulkRetry,
+    BulkUndo,
+    Selection,
+)
 from coordinator.service.operations.scope import Scope
 from coordinator.store import causes
 from coordinator.store.values import Row
@@ -149,6 +157,12 @@ def _undo(rules: Rules, command: BulkUndo, situation: Situation) -> Change | Ski
     return Change(linked.id, "compensate its steps, in a new linked transaction", create=linked)
 
 
+def _erase(rules: Rules, command: BulkErase, situation: Situation) -> Change | Skip:
+    if not _dry_run(rules, Erase(), situation.now):
+        return Skip("done_already", "it was erased already")
+    return Change(rules.transaction.id, "erase all but its outcome", Erase())
+
+
 def _consequence(rules: Rules, now: float) -> str:
     """Says what the transaction does next, after an action that lets it go on."""
     rules.plan_calls(now, None)
@@ -181,4 +195,5 @@ _PLANNERS: dict[type[Selection], Callable[[Rules, Any, Situation], Change | Skip
     BulkResolve: _resolve,
     BulkComplete: _complete,
     BulkUndo: _undo,
+    BulkErase: _erase,
 }

@@ -27,6 +27,7 @@ IDLE_TRANSACTION_SECONDS = 3
 # MySQL has no such limit, only one on idle connections. The pool replaces each of them well before that.
 MYSQL_IDLE_SECONDS = 30
 LOCK_WAIT_SECONDS = 3  # All writes share one queue, so one locked row must not be waited for long.
+CHECKPOINT_WAIT_SECONDS = 1
 
 _POSTGRES_READ_ONLY = "25006"
 _MYSQL_READ_ONLY = (1047, 1290, 1792, 1836)  # The first is from a Galera node that has lost its cluster.
@@ -159,6 +160,16 @@ class Database:
         with self.reading() as connection:
             return float(connection.execute(_NOW[self.dialect]).scalar_one())
 
+    def empty_log(self) -> None:
+        """Empties SQLite's write-ahead log, unless a reader keeps it in use. Every write waits meanwhile."""
+        if self.is_file:
+            with self._write_lock, self.reading() as connection:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={CHECKPOINT_WAIT_SECONDS * 1000}")
+                try:
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+                finally:
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout={SILENCE_TIMEOUT_SECONDS * 1000}")
+
     def close(self) -> None:
         connection, self._nonblocking_connection = self._nonblocking_connection, None
         if connection is not None:
@@ -203,6 +214,7 @@ class Database:
         if self.dialect == "sqlite":
             statements = ["PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON", "PRAGMA wal_autocheckpoint=4000"]
             statements.append("PRAGMA temp_store=MEMORY")  # A temporary file would need a descriptor.
+            statements.append("PRAGMA secure_delete=ON")  # Or free pages would keep what was erased.
         else:
             limits = f"innodb_lock_wait_timeout = {LOCK_WAIT_SECONDS}, wait_timeout = {MYSQL_IDLE_SECONDS}"
             statements = [f"SET SESSION {limits}", _USE_INNODB]

@@ -58,6 +58,7 @@ def _method(function: Callable[Concatenate[Database, P], T]) -> Callable[Concate
 
 class SqlStore(Database, Store):
     prepare = _method(schema.prepare)
+    scrub = _method(Database.empty_log)
     now = _method(Database.read_clock)
     save = _method(writes.save)
     load = _method(reads.load)
