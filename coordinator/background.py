@@ -14,6 +14,7 @@ from weakref import WeakSet
 from coordinator.engine import errors
 from coordinator.engine.requests import Caller, current_caller
 from coordinator.runtime import Runtime
+from coordinator.service import participant_settings
 from coordinator.settings import Settings
 from coordinator.store.interface import StoreUnavailable
 from coordinator.store.opening import open_store
@@ -82,6 +83,7 @@ class BackgroundRuntime:
     ) -> None:
         self.settings = settings
         self._transports = transports  # Called at each start, on the new loop.
+        participant_settings.read(settings)  # A fault is raised here, and not later on the thread.
         self._store = open_store(settings, is_server)
         self._runtime: Runtime | None = None
         self._inherited: list[Any] = []  # The parent's, which a forked child must neither use nor close.

@@ -5,6 +5,7 @@ from enum import Enum, StrEnum
 from msgspec import Struct
 
 from tcc.errors import RequestError
+from tcc.protocol import is_name
 
 
 class Role(StrEnum):
@@ -60,6 +61,15 @@ class Identity(Struct, frozen=True, omit_defaults=True):
 
 
 ANYONE = Identity(None, Role.ADMIN)  # The coordinator itself, and the callers of one that has no token.
+
+
+def group_grant(text: str) -> tuple[str, Role, str | None]:
+    """Reads `GROUP=ROLE` or `GROUP=ROLE:TEAM`. Raises `ValueError`."""
+    group, _, grant = text.rpartition("=")
+    role, colon, team = grant.strip().partition(":")
+    if not group.strip() or role not in list(Role) or (colon and not is_name(team)):
+        raise ValueError(f"{text} is not GROUP=ROLE or GROUP=ROLE:TEAM; the roles are {', '.join(Role)}.")
+    return group.strip(), Role(role), team or None
 
 
 def for_all_teams() -> RequestError:

@@ -10,6 +10,7 @@ from coordinator.engine.engine import Engine
 from coordinator.engine.observers import EventLog, log
 from coordinator.monitoring import Telemetry
 from coordinator.scheduler import Job, Scheduler, engine_jobs, upkeep_jobs
+from coordinator.service.participant_settings import ParticipantsFile
 from coordinator.settings import Settings
 from coordinator.store import shared_settings
 from coordinator.store.interface import Store
@@ -47,6 +48,8 @@ class Runtime:
         observers = [EventLog(), *self.telemetry.observers]
         node = os.urandom(8).hex()
         self.engine = Engine(settings, store, self._async_store, node, Clock(), transports, observers)
+        if settings.participants:
+            self._parts.append(ParticipantsFile(self.engine))
         self._scheduler: Scheduler | None = None
 
     async def start(self) -> None:
@@ -60,7 +63,9 @@ class Runtime:
                 shared_settings.remedy(missing),
             )
             engine.dispatcher.local_only = True
-            if "secret" in missing:  # It could not check the replies that it would take from the broker.
+            if {"secret", "participants"} & set(
+                missing
+            ):  # It could not check the replies that it would take from the broker.
                 self._parts = [self.telemetry]
         await engine.recovery.heartbeat()
         jobs = engine_jobs(engine) + upkeep_jobs(engine, shared)

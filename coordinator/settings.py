@@ -13,12 +13,14 @@ import marshmallow
 from marshmallow import validate
 
 from coordinator import host_patterns
+from coordinator.identity import group_grant
 from tcc import arguments
+from tcc.environment import read_secret_file
 from tcc.errors import TCCError
 from tcc.protocol import DEFAULT_PORT
 
 # Calls to participants need these, so if one process of a store has them, all must have them.
-CALL_SETTINGS = ("secret", "allow_hosts", "ca_file", "client_cert")
+CALL_SETTINGS = ("secret", "allow_hosts", "ca_file", "client_cert", "participants")
 REMEMBERED_SETTINGS = (*CALL_SETTINGS, "alert_url")
 
 
@@ -42,6 +44,13 @@ def _are_hosts(patterns: tuple[str, ...]) -> None:
             host_patterns.parse(pattern)
         except ValueError:
             raise marshmallow.ValidationError(f"{pattern} is not a host, host:port, *.domain or network.") from None
+
+
+def _are_grants(grants: tuple[str, ...]) -> None:
+    try:
+        list(map(group_grant, grants))
+    except ValueError as error:
+        raise marshmallow.ValidationError(str(error)) from None
 
 
 def _setting(default: Any, kind: marshmallow.fields.Field[Any], description: str, secret: bool = False) -> Any:
@@ -89,12 +98,23 @@ class Settings:
         False, marshmallow.fields.Boolean(), "Accept a database server that does not flush its commits to disk."
     )
     token: str | None = _setting(None, _text(_TOKEN), "Bearer token for the API and the console.", secret=True)
-    read_token: str | None = _setting(None, _text(_TOKEN), "A second token, which is read-only.", secret=True)
+    second_token: str | None = _setting(None, _text(_TOKEN), "Accepted as well, while the token changes.", secret=True)
+    read_token: str | None = _setting(None, _text(_TOKEN), "A token with the role viewer.", secret=True)
+    sso_secret: str | None = _setting(
+        None, _text(_TOKEN, validate.Length(min=16)), "Password by which a sign-in proxy is known.", secret=True
+    )
+    sso_groups: tuple[str, ...] = _setting(
+        (), _List(validate=_are_grants), "Roles of the proxy's groups, as GROUP=ROLE or GROUP=ROLE:TEAM."
+    )
     no_token: bool = _setting(False, marshmallow.fields.Boolean(), "Lets create_app() run without a token.")
     allow_anyone: bool = _setting(
         False, marshmallow.fields.Boolean(), "With no token, serve whoever can reach the port, also through a proxy."
     )
     secret: str | None = _setting(None, _text(), "Key that signs calls to participants.", secret=True)
+    second_secret: str | None = _setting(
+        None, _text(), "Accepted as well on queue replies, while the secret changes.", secret=True
+    )
+    participants: str | None = _setting(None, _text(_is_file), "TOML file of secrets, headers and limits by address.")
     allow_hosts: tuple[str, ...] = _setting(
         (), _List(validate=_are_hosts), "Hosts that branches may name. Empty allows all."
     )
@@ -128,17 +148,26 @@ class Settings:
 
 _Schema = marshmallow.Schema.from_dict({setting.name: setting.metadata["kind"] for setting in fields(Settings)})
 NAMES = [setting.name for setting in fields(Settings)]
+FILE_FORMS = {f"{setting.name}_file": setting.name for setting in fields(Settings) if not setting.repr}
+_NEEDS = {"second_token": "token", "second_secret": "secret", "sso_secret": "sso_groups", "sso_groups": "sso_secret"}
 
 
 def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) -> Settings:
     arguments.require_paths(config=config)
     config = config or os.environ.get("TCC_CONFIG")
     values: dict[str, Any] = _checked(_read_file(Path(config)), f"{config}: {{}}") if config else {}
-    variables = {name: value for name in NAMES if (value := os.environ.get(f"TCC_{name.upper()}", "").strip())}
+    variables = {name: value for name in (*NAMES, *FILE_FORMS) if (value := _variable(name))}
     given = {name: value for name, value in given.items() if value is not None}
-    values |= _checked({name: value for name, value in variables.items() if name not in given}, "TCC_{}", upper=True)
+    replaced = {FILE_FORMS.get(name, name) for name in given}
+    variables = {name: value for name, value in variables.items() if FILE_FORMS.get(name, name) not in replaced}
+    values |= _checked(variables, "TCC_{}", upper=True)
     settings = Settings(**values | _checked(given, "{}"))
-    if settings.read_token and settings.token in (None, settings.read_token):
+    for name, needed in (*_NEEDS.items(), ("sso_secret", "token")):
+        if getattr(settings, name) and not getattr(settings, needed):
+            raise SettingsError(f"{name} needs {needed} too")
+    if settings.read_token and (
+        settings.token is None or settings.read_token in (settings.token, settings.second_token)
+    ):
         raise SettingsError("read_token needs a token too, and must differ from it")
     if settings.allow_anyone and settings.token:
         raise SettingsError("allow_anyone is for a coordinator with no token; unset one of them")
@@ -146,6 +175,10 @@ def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) ->
         raise SettingsError("tls_cert and tls_key go together")
     _check_certificates(settings)
     return settings
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"TCC_{name.upper()}", "").strip()
 
 
 def _check_certificates(settings: Settings) -> None:
@@ -162,20 +195,33 @@ def _check_certificates(settings: Settings) -> None:
                 raise SettingsError(f"{name}: {path} cannot be read as {wanted} in PEM form") from None
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from None
-    return {key.lower().replace("-", "_"): value for key, value in table.items()}
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    return {key.lower().replace("-", "_"): value for key, value in read_toml(path).items()}
 
 
 def _checked(values: Mapping[str, Any], label: str, upper: bool = False) -> dict[str, Any]:
     def named(name: str) -> str:
         return label.replace("{}", name.upper() if upper else name)
 
+    values = dict(values)
+    for form in FILE_FORMS.keys() & values.keys():
+        if FILE_FORMS[form] in values:
+            raise SettingsError(f"{named(form)} is set, and so is {named(FILE_FORMS[form])}; keep one")
+        if not isinstance(path := values.pop(form), str | os.PathLike):
+            raise SettingsError(f"{named(form)} must be a file's path")
+        try:
+            values[FILE_FORMS[form]] = read_secret_file(named(form), Path(path))
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
     for name, value in values.items():
         if name not in NAMES:
             hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, NAMES, 1))

@@ -1,6 +1,5 @@
 """`tcc check`: the options and the exit status."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -20,6 +19,7 @@ from tcc import exact_json
 from tcc.check import Finding, Probe, Status, Target, junit_xml
 from tcc.check.runner import ROUNDS
 from tcc.client.base import checked_ca_file
+from tcc.environment import read_secret
 
 _HEADER = re.compile(r"([\w-]+):\s*([ -~]*)", re.ASCII)
 
@@ -102,7 +102,11 @@ def check(
     The calls have real effects: use a test instance that has no other traffic. They are signed if TCC_SECRET is set.
     Exits 0 if it passes, 1 on a fault, and 2 if the check is incomplete, as it is without --probe.
     """
-    target = Target(secret=os.environ.get("TCC_SECRET"), **target_options)
+    try:
+        secret = read_secret("TCC_SECRET")
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    target = Target(secret=secret, **target_options)
     if not test_instance and not is_loopback(urlsplit(target.url).hostname or ""):
         raise click.UsageError(
             "the URL is not on loopback, and these calls have real effects: they can leave wrong balances in a faulty"

@@ -10,6 +10,7 @@ from coordinator.settings import Settings, load_settings
 from tcc.errors import TCCError
 
 _API_SETTINGS = {"host", "port", "workers", "token", "read_token", "allow_anyone", "tls_cert", "tls_key"}
+_API_SETTINGS |= {"second_token", "sso_secret", "sso_groups"}
 
 
 def _settings_as_options(left_out: set[str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -18,6 +19,8 @@ def _settings_as_options(left_out: set[str]) -> Callable[[Callable[..., None]], 
             if setting.name not in left_out | {"no_token"}:
                 default = f"  [default: {setting.default}]" if setting.default else ""
                 option = f"--{setting.name.replace('_', '-')}"
+                if not setting.repr:
+                    command = click.option(f"{option}-file", metavar="FILE", help="The same, from a file.")(command)
                 command = click.option(option, metavar="VALUE", help=setting.metadata["description"] + default)(command)
         return click.option("--config", metavar="FILE", help="A TOML file of settings.")(command)
 
@@ -41,8 +44,10 @@ def worker(**options: Any) -> None:
 def _run(entry: str, options: dict[str, Any]) -> None:
     try:
         settings = load_settings(**options)
+        from coordinator.service import participant_settings
         from coordinator.web import server
 
+        participant_settings.read(settings)  # Here a fault stops the start; a worker would be started again.
         getattr(server, entry)(settings)
     except TCCError as error:
         raise click.ClickException(str(error)) from None

@@ -18,6 +18,7 @@ from coordinator.engine.observers import Observer, log
 from coordinator.settings import Settings
 from coordinator.transports import Request, Transport, scheme_of, url_error, wire
 from coordinator.transports.forms import FormError
+from coordinator.transports.participants import Participants
 from coordinator.transports.placeholders import MissingValue
 from tcc.errors import RequestError
 from tcc.redact import safe_traceback
@@ -60,6 +61,7 @@ class Dispatcher:
         host_returned: Callable[[str], None],
     ) -> None:
         self.paused: frozenset[str] = frozenset()
+        self.participants = Participants()
         self.local_only = False  # This process lacks a setting that the store's other coordinators have.
         self.hosts: dict[str, Host[_Job]] = {}
         self._settings = settings
@@ -103,9 +105,14 @@ class Dispatcher:
         except (MissingValue, FormError) as error:
             _give_reply(caller, call, no_answer("cannot be sent", str(error), sent=False, permanent=True))
             return
+        if self.participants and (own := self.participants.find(request.url)):
+            if refusal := own.refusal(rules.transaction.team):  # It may have been closed after the submission.
+                _give_reply(caller, call, no_answer("not allowed", refusal.message, sent=False, permanent=True))
+                return
+            own.add_to(request)
         job = _Job(caller, call, request, host_of(request.url), request.branch.plan.depth)
         host = self.hosts.get(job.host) or self.hosts.setdefault(job.host, Host())
-        has_room = host.in_flight[job.depth] < self._settings.host_limit
+        has_room = host.in_flight[job.depth] < self.participants.limits.get(job.host, self._settings.host_limit)
         if job.host in self.paused:
             caller.call_ended(call, Deferred(call.branch, call.attempt, PAUSED_HOST_DELAY_SECONDS, is_our_delay=False))
         elif host.down and not by_hand:
@@ -236,7 +243,8 @@ class Dispatcher:
 
     def _start_next(self, host: Host[_Job], depth: int) -> None:
         queue, queued = host.queues[depth], host.queued_transactions
-        while queue and host.in_flight[depth] < self._settings.host_limit:
+        limits, usual = self.participants.limits, self._settings.host_limit
+        while queue and host.in_flight[depth] < limits.get(queue[0].host, usual):
             job = queue.popleft()
             id = job.request.transaction.id
             queued[id] -= 1

@@ -16,7 +16,7 @@ from coordinator.transports import Response, wire
 from coordinator.transports.queue import QueueTransport
 from tcc import protocol
 from tcc.errors import RequestError
-from tcc.events.brokers import Delivery, Queue, open_broker
+from tcc.events.brokers import Delivery, Message, Queue, open_broker
 from tcc.events.calls import REPLY_QUEUE, Correlation, header, is_genuine_reply
 from tcc.events.consumer import Consumer
 from tcc.events.event import SAGA_QUEUE
@@ -76,26 +76,30 @@ def _take_reply(engine: Engine, delivery: Delivery) -> None:
     body = message.body[: protocol.MAX_REPLY_BYTES + 1]
     response = Response(int(status), body, header(message, "Retry-After"), header(message, protocol.CHILDREN_HEADER))
     response.receipt = header(message, protocol.RECEIPT_HEADER) or None
-    if (secret := engine.settings.secret) and not is_genuine_reply(message, secret):
-        log.warning("ignored the queue reply %r: %s", message.correlation_id, _BAD_SIGNATURE)
-        if call.attempt is None:  # It would complete an HTTP call, which has an answer already.
-            return
-        response = Response(401, _BAD_SIGNATURE.encode(), lost=True)  # The call may have taken effect.
     try:
-        asyncio.run_coroutine_threadsafe(_apply_reply(engine, call, response), engine.loop).result()
+        asyncio.run_coroutine_threadsafe(_apply_reply(engine, call, message, response), engine.loop).result()
     except RequestError as error:
         if error.code not in _DROPPED:
             raise
         log.warning("dropped the queue reply for transaction %s: %s", call.transaction_id, _DROPPED[error.code])
 
 
-async def _apply_reply(engine: Engine, call: Correlation, response: Response) -> None:
+async def _apply_reply(engine: Engine, call: Correlation, message: Message, response: Response) -> None:
     id, find = call.transaction_id, partial(_find_call, call.idempotency_key)
     found = await engine.request(id, find)
     if found is None and engine.reload(id):  # Another coordinator may have made the call since this one last read.
         found = await engine.request(id, find)
     if found is not None:
         branch, operation = found
+        own, settings = engine.dispatcher.participants.find(branch.plan.url_of(operation)), engine.settings
+        secrets = (own and own.secrets) or tuple(filter(None, (settings.secret, settings.second_secret)))
+        if secrets and not any(is_genuine_reply(message, secret) for secret in secrets):
+            log.warning("ignored the queue reply %r: %s", message.correlation_id, _BAD_SIGNATURE)
+            if call.attempt is None:  # It would complete an HTTP call, which has an answer already.
+                return
+            response = Response(401, _BAD_SIGNATURE.encode(), lost=True)  # The call may have taken effect.
+        elif own:
+            response.body = own.hide(response.status, response.body)
         reply = _read_reply(branch, operation, call, response, engine.clock.now())
         await engine.request(id, lambda _: None, event=Replied(branch.name, operation, call.attempt, reply))
 

@@ -1,7 +1,7 @@
 """The ways of reaching a participant. An address's scheme picks the transport."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -22,6 +22,8 @@ class Request(Struct):
     attempt: int
     query: str = ""  # Added to the URL's own. Kept apart, so that what is known about the URL can be cached.
     follows_redirects: bool = False
+    secret: str | None = None  # Set if the participant has one of its own.
+    hide: Callable[[int, bytes], bytes] | None = None  # Takes the coordinator's own headers out of a reply's body.
 
 
 class Response(Struct):

@@ -58,8 +58,8 @@ class QueueTransport(Transport):
         if method is not None:
             headers = {**headers, METHOD_HEADER: method}
             # The method picks the handler, so a signature has to cover it. A call that has none must not get one.
-            if self._secret and protocol.SIGNATURE_HEADER in headers:
-                headers[protocol.SIGNATURE_HEADER] = protocol.sign(self._secret, headers, request.body)
+            if (secret := request.secret or self._secret) and protocol.SIGNATURE_HEADER in headers:
+                headers[protocol.SIGNATURE_HEADER] = protocol.sign(secret, headers, request.body)
         transaction = request.transaction
         key = protocol.idempotency_key(headers[protocol.RUN_HEADER], request.branch.name, request.operation)
         correlation = str(Correlation(transaction.id, key, request.attempt))

@@ -133,6 +133,8 @@ def response_from(status: int, headers: Mapping[str, str], body: bytes) -> Respo
 
 
 def reply_to(request: Request, response: Response, now: float) -> Reply:
+    if request.hide is not None:
+        response.body = request.hide(response.status, response.body)
     return read_reply(request.branch, request.operation, call_key(request), response, now)
 
 

@@ -144,7 +144,10 @@ class Front:
 
 def _environ(scope: Scope, body: bytes) -> dict[str, Any]:
     """Returns the request as a WSGI environment."""
-    headers = {f"HTTP_{name.upper().replace('-', '_')}": text for name, text in scope.headers.items()}
+    # WSGI would take `X_Forwarded_Groups`, which a proxy lets through, for the header that the proxy sets.
+    headers = {
+        f"HTTP_{name.upper().replace('-', '_')}": text for name, text in scope.headers.items() if "_" not in name
+    }
     headers.pop("HTTP_TRANSFER_ENCODING", None)
     content_type = headers.pop("HTTP_CONTENT_TYPE", "")
     host, _, port = scope.server.rpartition(":")

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from tcc import arguments
 from tcc.client.operations import Operations
+from tcc.environment import read_secret
 from tcc.protocol import DEFAULT_PORT
 
 CONNECT_SECONDS = 5.0
@@ -79,7 +80,7 @@ def checked_ca_file(file: str | Path) -> str:
 
 def _token_for(url: str) -> str:
     """`TCC_TOKEN`, unless `TCC_URL` says that it belongs to another server."""
-    token, home = os.environ.get("TCC_TOKEN", ""), os.environ.get("TCC_URL", "").strip()
+    token, home = read_secret("TCC_TOKEN") or "", os.environ.get("TCC_URL", "").strip()
     if token and home and _origin(home) != _origin(url):
         log.warning("TCC_TOKEN is not sent to %s, since TCC_URL names another server; give this one its token", url)
         return ""

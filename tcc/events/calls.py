@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tcc import protocol
@@ -44,9 +44,12 @@ class Correlation(NamedTuple):
         return cls(match[1], match[2], int(match[3]) if match[3] else None) if match else None
 
 
-def reply_message(call: Message, status: int, headers: Mapping[str, str], body: bytes, secret: str | None) -> Message:
+def reply_message(
+    call: Message, status: int, headers: Mapping[str, str], body: bytes, secrets: Sequence[str]
+) -> Message:
+    """The reply is signed with the secret that the call was signed with."""
     headers = {**headers, protocol.STATUS_HEADER: str(status)}
-    if secret and _is_genuine_call(call, secret):
+    if secret := next((one for one in secrets if _is_genuine_call(call, one)), None):
         covered = {**headers, _CORRELATION_HEADER: call.correlation_id or ""}
         headers[protocol.SIGNATURE_HEADER] = protocol.sign(secret, covered, body)
     route = call.reply_to or ""

@@ -59,7 +59,7 @@ class QueueServer(Consumer):
         if not call.reply_to:
             log.error("%s: message %r has no reply_to, so its answer %d goes nowhere", self.label, call.id, status)
             return
-        [reason] = self._broker.publish([reply_message(call, status, headers, body, self._participant.secret)])
+        [reason] = self._broker.publish([reply_message(call, status, headers, body, self._participant.secrets)])
         if reason == UNROUTABLE:  # The coordinator calls again, and the barrier replays the answer.
             log.error("%s: the reply queue %r does not exist", self.label, call.reply_to)
         elif reason:

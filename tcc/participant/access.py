@@ -2,10 +2,11 @@
 
 import hmac
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tcc import protocol
+from tcc import arguments, protocol
+from tcc.environment import read_secret
 from tcc.errors import RequestError
 from tcc.loopback import is_local_request
 
@@ -20,10 +21,25 @@ class Peer(NamedTuple):
     http_version: str = "1.1"
 
 
-def require_signature(secret: str, headers: Mapping[str, str], body: bytes) -> None:
-    """Raise `RequestError` unless the call is signed with the secret. The headers' names are lower-case."""
+def accepted_secrets(secret: str | Sequence[str] | None) -> list[str]:
+    """The secrets that a participant was given, or else `TCC_SECRET` and `TCC_SECOND_SECRET`."""
+    if isinstance(secret, list | tuple):
+        for one in secret:
+            arguments.require("each secret", one, str, "a string")
+        if not secret or not all(secret):
+            raise ValueError("secret must be a list of one or more strings, none of them empty")
+        return list(secret)
+    arguments.require_text(secret=secret)
+    first = read_secret("TCC_SECRET")
+    if secret and secret != first:  # A participant with its own secret must not accept the shared ones.
+        return [str(secret)]
+    return [one for one in (first, read_secret("TCC_SECOND_SECRET")) if one]
+
+
+def require_signature(secrets: Sequence[str], headers: Mapping[str, str], body: bytes) -> None:
+    """Raise `RequestError` unless the call is signed with one of the secrets. The headers' names are lower-case."""
     given = headers.get(protocol.SIGNATURE_HEADER.lower(), "")
-    if not hmac.compare_digest(given.encode(), protocol.sign(secret, headers, body).encode()):
+    if not any(hmac.compare_digest(given.encode(), protocol.sign(one, headers, body).encode()) for one in secrets):
         detail = "is missing or wrong; the coordinator and the participant need the same TCC_SECRET"
         raise RequestError(401, "bad_signature", detail, protocol.SIGNATURE_HEADER)
 

@@ -1,8 +1,7 @@
 """The `Participant` class. Its logic is blocking code, which `Backend.run` runs for async callers."""
 
 import inspect
-import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -45,7 +44,7 @@ class Participant(OptionalResult, Generic[Payload, Result]):
 
     `database` is an Engine, a sessionmaker or Flask-SQLAlchemy's `db`; for async handlers, an AsyncEngine or an
     async_sessionmaker; or a `tcc.barrier.Backend`. `schema` loads `branch.payload`, and `result_schema` loads
-    `branch.result`. `secret` (default: `TCC_SECRET`) verifies signatures.
+    `branch.result`. `secret` (default: `TCC_SECRET`) verifies signatures; while it changes, give `[new, old]`.
     `metadata` is a SQLAlchemy MetaData for the barrier's tables. `external_effects` is for a try that also
     acts outside the database. `coordinator` is the client that adds child branches (default: from the environment).
 
@@ -60,7 +59,7 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         *,
         schema: Schema[Payload] | None = None,
         result_schema: Schema[Result] | None = None,
-        secret: str | None = None,
+        secret: str | Sequence[str] | None = None,
         metadata: Any = None,
         external_effects: bool = False,
         coordinator: Any = None,
@@ -69,14 +68,13 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         same_payload: bool = True,
     ) -> None:
         self.name = protocol.check_name("a participant's name", name)
-        arguments.require_text(secret=secret)
+        self.secret, *self._further_secrets = access.accepted_secrets(secret) or [None]
         arguments.require_flags(allow_anyone=allow_anyone, same_payload=same_payload)
         arguments.require_flags(serializable=serializable, external_effects=external_effects)
         arguments.require_method("metadata", metadata, "create_all", "a SQLAlchemy MetaData, such as Base.metadata")
         arguments.require_method("coordinator", coordinator, "add_branch", "a client, such as tcc.Client(url)")
         self._loaders = schemas.loaders(schema, result_schema)
         self.backend = _backend(database, metadata, serializable, external_effects)
-        self.secret = secret or os.environ.get("TCC_SECRET")
         self._allow_anyone = allow_anyone
         self._same_payload = same_payload
         self._runner = Runner(self.backend, self._client)
@@ -86,6 +84,11 @@ class Participant(OptionalResult, Generic[Payload, Result]):
     @property
     def is_async(self) -> bool:
         return self.backend.is_async
+
+    @property
+    def secrets(self) -> list[str]:
+        """Every secret that a call may be signed with."""
+        return [secret for secret in (self.secret, *self._further_secrets) if secret]
 
     @property
     def methods(self) -> Mapping[str, str]:
@@ -230,7 +233,7 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         if len(body) > protocol.MAX_REQUEST_BYTES:
             raise wire.too_large()
         if self.secret:
-            access.require_signature(self.secret, headers, body)
+            access.require_signature(self.secrets, headers, body)
         elif not self._allow_anyone:
             access.require_local(headers, peer)
 

@@ -41,6 +41,8 @@ class _CallerDispatcher:
         if self._caller.allow_hosts and not self._is_allowed(url):
             detail = f"The URL names {addresses.host_of(url)}, which is not in this token's allow_hosts."
             raise RequestError(400, "host_not_allowed", detail, field)
+        if (own := self._dispatcher.participants.find(url)) and (refusal := own.refusal(self._caller.team)):
+            raise RequestError(400, refusal.code, refusal.message, field)
 
     def _is_allowed(self, url: str) -> bool:
         if addresses.is_http(url):

@@ -39,7 +39,7 @@ class Gate:
         self._engine = engine
         settings = engine.settings
         self._configured = {Credential.of(settings.read_token): VIEWER} if settings.read_token else {}
-        for token in filter(None, [settings.token]):
+        for token in filter(None, (settings.token, settings.second_token)):
             self._configured |= {Credential.of(token): ADMIN, Credential.of(url_key_of(token), True): ADMIN}
         self._snapshot = _Snapshot(-math.inf, {})
         self._is_refreshing = False

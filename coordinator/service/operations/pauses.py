@@ -5,7 +5,7 @@ import logging
 from msgspec import Struct
 
 from coordinator.engine.engine import Engine
-from coordinator.identity import Permission
+from coordinator.identity import for_all_teams
 from coordinator.service.access import trail
 from coordinator.store import nodes
 
@@ -19,13 +19,15 @@ class Pause(Struct):
 
 
 async def set_paused(engine: Engine, host: str, paused: bool) -> Pause:
-    engine.caller.require(Permission.REPAIR, all_teams=True)
-    if changed := paused != (host in await engine.offload(nodes.paused_hosts, engine.store)):
+    if (team := engine.caller.team) and not engine.dispatcher.participants.is_kept_for(team, host):
+        raise for_all_teams()
+    store = engine.unrestricted.store
+    if changed := paused != (host in await engine.offload(nodes.paused_hosts, store)):
         await trail.record(engine, "pause" if paused else "resume", host)
     if paused:
-        await engine.offload(nodes.pause, engine.store, host, engine.clock.now())
+        await engine.offload(nodes.pause, store, host, engine.clock.now())
     else:
-        await engine.offload(nodes.resume, engine.store, host)
+        await engine.offload(nodes.resume, store, host)
     await engine.recovery.heartbeat()
     if changed:
         log.warning("calls to %s are %s", host, "paused" if paused else "resumed")

@@ -15,7 +15,7 @@ from coordinator.engine.engine import Engine
 from coordinator.identity import Identity, Permission
 from coordinator.runtime import Runtime
 from coordinator.service.access.gate import ADMIN, VIEWER, Credential, gate_of
-from coordinator.web.console import context, sessions
+from coordinator.web.console import context, sessions, single_sign_on
 from tcc.errors import RequestError
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -118,6 +118,9 @@ def _admit() -> ResponseReturnValue | None:
 def _visitors_engine(session: sessions.Session) -> Engine | None:
     if context.console().settings.token is None:
         return context.console().runtime().engine
+    if visitor := single_sign_on.visitor(context.console().settings, request):
+        g.is_signed_in_by_proxy = True
+        return _engine_of(visitor)
     if session.holder:
         return _engine_of(_CONFIGURED.get(session.holder) or Credential(session.holder))
     token = auth.bearer_token(request.headers)

@@ -106,7 +106,7 @@ def _write(purpose: str, value: list[str] | None) -> None:
 def _signer(purpose: str) -> URLSafeTimedSerializer:
     # The store's key keeps a cookie from being used to guess a token; the tokens end every session when they change.
     settings = context.console().settings
-    secret = f"{_key()} {settings.token or ''} {settings.read_token or ''}"
+    secret = f"{_key()} {settings.token or ''} {settings.read_token or ''} {settings.second_token or ''}"
     return URLSafeTimedSerializer(secret, purpose, signer_kwargs={"digest_method": hashlib.sha256})
 
 

@@ -1,11 +1,11 @@
 """The broker interface that events and queue branches use, and the choice between its two implementations."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from tcc import arguments
+from tcc.environment import read_secret
 from tcc.errors import TCCError
 
 DEFAULT_BROKER = "sqlite:///tcc-broker.db"
@@ -80,7 +80,7 @@ class Broker(Protocol):
 def open_broker(url: str | None = None) -> Broker:
     """Open the broker at the URL, or else at `TCC_BROKER`, or else the embedded one in the working directory."""
     arguments.require_text(broker=url)
-    url = (url or os.environ.get("TCC_BROKER") or DEFAULT_BROKER).strip()
+    url = (url or read_secret("TCC_BROKER") or DEFAULT_BROKER).strip()
     if url.startswith("sqlite:///"):
         from tcc.events.brokers.embedded import EmbeddedBroker
 

@@ -22,7 +22,7 @@ from coordinator.service import choreography
 from coordinator.store.sql.store import SqlStore
 from coordinator.web.routes import ROUTES
 from tcc.events.event import SagaReport
-from tcc.protocol import format_time
+from tcc.protocol import format_time, new_id
 from tests.support.api import post, tcc
 from tests.support.processes import CoordinatorProcess
 from tests.support.recorder import Recorder
@@ -81,6 +81,8 @@ class World:
         arguments |= dict.fromkeys(arguments, KNOWN)
         if case.path.startswith("/v1/transactions/"):
             arguments["id"] = self.transaction(rng, action)
+        if case.path == "/v1/tokens/{name}":
+            arguments["name"] = self.coordinator.client.request("POST", "/v1/tokens", _new_token())["name"]
         if case.query:
             case.query = {key: value for key, value in case.query.items() if rng.random() < 0.3}
         if not isinstance(case.body, dict):
@@ -89,6 +91,8 @@ class World:
         # Rules between fields, which the document cannot state.
         if case.path.startswith("/v1/bulk/") and not body.get("filter"):
             case.body = _without(body, "filter", "cursor") | {"ids": [self.transaction(rng, action)]}
+        elif case.path == "/v1/tokens":
+            case.body = _without(body, "url", "allow_hosts", "expires_at") | _new_token()
         elif "definition" in body:
             body |= self.publication
         elif action == "complete":
@@ -103,6 +107,10 @@ class World:
         steered = {key: KNOWN_VALUES.get(key, self._with_known_values(item)) for key, item in value.items()}
         steered |= {key: url for key in ADDRESSES if isinstance(value.get(key), str)}
         return steered | ({"url": url} if "name" in value and "definition" not in value else {})
+
+
+def _new_token():
+    return {"name": new_id(), "role": "caller"}
 
 
 def _without(fields, *keys):
