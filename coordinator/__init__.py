@@ -9,13 +9,13 @@ except ImportError as error:
     raise
 
 if TYPE_CHECKING:
-    from coordinator.local import Context, Coordinator, Saga
+    from coordinator.local import Context, Coordinator, Saga, Sleep, Wait
     from coordinator.web.app import create_app
 
-__all__ = ["Context", "Coordinator", "Saga", "create_app"]
+__all__ = ["Context", "Coordinator", "Saga", "Sleep", "Wait", "create_app"]
 
 # Loaded on first use, so that the command line starts quickly.
-_MODULES = {"Context": "local", "Coordinator": "local", "Saga": "local", "create_app": "web.app"}
+_MODULES = dict.fromkeys(("Context", "Coordinator", "Saga", "Sleep", "Wait"), "local") | {"create_app": "web.app"}
 
 if not TYPE_CHECKING:
     __getattr__ = lazy.exports(__name__, _MODULES)

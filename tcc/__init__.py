@@ -6,7 +6,7 @@ from tcc import lazy
 from tcc.errors import Aborted, AlreadyRan, OutcomeUnknown, Pending, Refused, RequestError, TCCError, Undone
 
 if TYPE_CHECKING:
-    from tcc.client import Branch, Client, NoAnswer, Step, Transaction
+    from tcc.client import Branch, Client, NoAnswer, Sleep, Step, Transaction, Wait
     from tcc.client.asynchronous import AsyncClient
     from tcc.participant import BranchCall, Participant
     from tcc.schemas import load
@@ -24,10 +24,12 @@ __all__ = [
     "Pending",
     "Refused",
     "RequestError",
+    "Sleep",
     "Step",
     "TCCError",
     "Transaction",
     "Undone",
+    "Wait",
     "load",
 ]
 
@@ -39,8 +41,10 @@ _MODULES = {
     "Client": "client",
     "NoAnswer": "client",
     "Participant": "participant",
+    "Sleep": "client",
     "Step": "client",
     "Transaction": "client",
+    "Wait": "client",
     "load": "schemas",
 }
 

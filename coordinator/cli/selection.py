@@ -39,6 +39,8 @@ _OPTIONS = {
     ),
     "waiting": click.option("--waiting", type=click.Choice(AWAITED), help="Waiting for this."),
     "label": click.option("--label", metavar="KEY:VALUE", multiple=True, help="With this label. May be repeated."),
+    "version": click.option("--version", type=click.IntRange(1), help="Of this version of --name."),
+    "name": click.option("--name", metavar="NAME", help="Runs of this saga or machine."),
     "mode": click.option("--mode", type=click.Choice(MODE_NAMES)),
     "state": click.option("--state", type=click.Choice([state.value for state in State])),
     "stuck": click.option("--stuck/--not-stuck", default=None, help="Those that need an operator, or the others."),

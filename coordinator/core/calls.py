@@ -3,11 +3,12 @@
 from coordinator import addresses
 from coordinator.core import doubt, retry, transitions
 from coordinator.core.events import ErrorKind, Reply, Source
-from coordinator.core.model import ABSENT, BAD_CONTEXT, Branch, Problem, Reason, Retry
+from coordinator.core.model import ABSENT, BAD_CONTEXT, DEFAULT_RETRY, Branch, Problem, Reason, Retry
 from coordinator.core.record import Record
 from coordinator.core.transitions import LOCK, BranchState, State
 from tcc.protocol import ACTION, TRY, Outcome
 
+OWN_CODE_SECONDS = 1.0
 _KEEPS_STOPPING = "that keeps happening, so this call may be the cause, and it is now made only every few minutes"
 
 
@@ -61,6 +62,20 @@ def await_completion(record: Record, branch: Branch) -> None:
         record.wait(branch, None)
     else:
         record.hold(branch, record.forward, doubt.NOT_POLLED)
+
+
+def await_own_code(record: Record, branch: Branch, reply: Reply) -> None:
+    """Asks again later, with no attempt used, since a process with the run's own code may take the call then."""
+    progress = branch.progress
+    if record.is_overtaken(branch):
+        record.give_up(branch, Outcome.UNKNOWN)
+        return
+    is_repeat = progress.error_kind == reply.label  # The first time, decorators may still be adding the steps.
+    record.note_problem(branch, Problem(reply.label, reply.message))
+    delay = retry.retry_delay(DEFAULT_RETRY, progress.attempts, record.transaction.run) if is_repeat else 0.0
+    record.wait(branch, record.now + max(delay, OWN_CODE_SECONDS))
+    if is_repeat:
+        record.mark_stuck(branch)
 
 
 def has_no_attempts_left(record: Record, branch: Branch, reply: Reply) -> bool:

@@ -19,6 +19,7 @@ class ErrorKind(StrEnum):
     COORDINATOR = auto()  # The coordinator that sent the call stopped or froze. That uses up no attempt.
     RAISED = auto()  # Python code with no barrier raised an exception.
     BAD_RESULT = auto()  # Python code with no barrier ran to its end, but its values cannot be stored.
+    OTHER_CODE = auto()  # The function was not called, because its saga has changed since the run began.
 
 
 class Source(Enum):

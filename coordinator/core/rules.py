@@ -102,6 +102,9 @@ class Rules:
         if reply.outcome is not Outcome.DONE:
             if attempt is not None and not (attempt == progress.attempts and (progress.sender or progress.queued)):
                 return  # A later call has been made, or this one was counted as lost.
+            if reply.error is ErrorKind.OTHER_CODE:
+                calls.await_own_code(record, branch, reply)
+                return
             calls.note_failure(record, branch, reply)
         if is_own_call:
             calls.after_decision(record, branch, reply)

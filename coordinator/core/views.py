@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, structs
 
 from coordinator import addresses
+from coordinator.core import signals
 from coordinator.core.model import LOCKS_BRANCH, NOTIFY_BRANCH, Branch, Reason, Transaction
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import BranchState, State
@@ -38,6 +39,9 @@ class BranchView(Struct):
     last_error: str | UnsetType | None = UNSET
     next_attempt_at: Time | UnsetType | None = UNSET
     needs_operator: bool | UnsetType = UNSET
+    # Only while it waits for a signal or sleeps:
+    signal: str | UnsetType = UNSET
+    until: Time | UnsetType | None = UNSET
 
 
 class BranchDetail(BranchView, kw_only=True):
@@ -50,6 +54,19 @@ class BranchDetail(BranchView, kw_only=True):
     stuck: bool
     started_at: Time | None
     history: list[AttemptView]
+    timeout: float | UnsetType = UNSET
+    on_timeout: Literal["abort", "continue"] | UnsetType = UNSET
+    sleep: float | UnsetType = UNSET
+    when: str | UnsetType = UNSET
+    for_each: str | UnsetType = UNSET
+    parallel: int | UnsetType = UNSET
+
+
+class SignalView(Struct):
+    name: str
+    at: Time | None
+    data: Raw | None
+    refused: str | None
 
 
 class MachineView(TypedDict):
@@ -87,6 +104,8 @@ class Summary(Struct):
     labels: dict[str, str] | UnsetType = UNSET
     erased_at: Time | UnsetType = UNSET
     undone_by: str | UnsetType | None = UNSET
+    name: str | UnsetType = UNSET  # Of its saga or machine.
+    version: int | UnsetType = UNSET
 
 
 class ListEntry(Summary, kw_only=True):
@@ -116,10 +135,14 @@ class TransactionDetail(TransactionView, kw_only=True):
     audit: list[AuditView]
     locks: LocksView | UnsetType = UNSET
     notification: BranchDetail | UnsetType = UNSET
+    input: Raw | UnsetType = UNSET  # A saga's.
+    signals: list[SignalView] | UnsetType = UNSET
 
 
 def list_entry(transaction: Transaction, participants: list[str], cause: str | None) -> ListEntry:
-    return ListEntry(*_summary(transaction), participants=participants, cause=cause)
+    entry = ListEntry(*_summary(transaction), participants=participants, cause=cause)
+    entry.name, entry.version = transaction.name or UNSET, transaction.version or UNSET
+    return entry
 
 
 def brief(rules: Rules) -> TransactionView:
@@ -147,6 +170,9 @@ def detailed(rules: Rules) -> TransactionDetail:
     _add_mode_fields(view, rules, detailed=True)
     if transaction.locks:
         view.locks = LocksView(transaction.locks, _locks_state(transaction))
+    if transaction.mode == "saga" and transaction.input:
+        view.input = transaction.input
+    view.signals = [_signal(branch) for branch in signals.received(transaction)] or UNSET
     if NOTIFY_BRANCH in transaction.branches:
         view.notification = _detailed_branch(transaction.branches[NOTIFY_BRANCH])
     return view
@@ -159,6 +185,8 @@ def brief_branch(branch: Branch) -> BranchView:
         view.last_error = progress.last_error
         view.next_attempt_at = optional_time(progress.next_at)
         view.needs_operator = progress.needs_operator
+        if plan.is_wait:
+            view.signal, view.until, view.next_attempt_at = plan.signal or UNSET, view.next_attempt_at, None
     return view
 
 
@@ -173,6 +201,8 @@ def _summary(transaction: Transaction) -> tuple[Any, ...]:
 
 
 def _add_mode_fields(view: TransactionView, rules: Rules, detailed: bool) -> None:
+    if rules.transaction.name:
+        view.name, view.version = rules.transaction.name, rules.transaction.version or UNSET
     if rules.transaction.undo_of:
         view.undo_of = rules.transaction.undo_of[0]
     if machine := cast(MachineView | None, rules.mode.describe(detailed).get("machine")):
@@ -188,7 +218,7 @@ def _detailed_branch(branch: Branch) -> BranchDetail:
         )
         for one in progress.history
     ]
-    return BranchDetail(
+    view = BranchDetail(
         *structs.astuple(brief_branch(branch)),
         url=plan.url and addresses.public_url(plan.url),
         operations={name: shown(own.url) if own else None for name, own in plan.operations.items()},
@@ -200,6 +230,17 @@ def _detailed_branch(branch: Branch) -> BranchDetail:
         started_at=optional_time(progress.started_at),
         history=history,
     )
+    for name in ("signal", "timeout", "sleep", "when", "for_each", "parallel"):
+        if (value := getattr(plan, name)) is not None:
+            setattr(view, name, value)
+    if plan.signal and plan.timeout:
+        view.on_timeout = "continue" if plan.continues else "abort"
+    return view
+
+
+def _signal(branch: Branch) -> SignalView:
+    name, progress = branch.plan.signal or "", branch.progress
+    return SignalView(name, optional_time(progress.started_at), progress.result or None, progress.last_error)
 
 
 def _locks_state(transaction: Transaction) -> Literal["awaited", "held", "released"]:

@@ -4,7 +4,7 @@ from coordinator.core.model import Branch
 from coordinator.core.record import Record
 from tcc.protocol import ACTION, TRY, Outcome
 
-PERSON, SIGNAL = AWAITED = ("person", "signal")
+PERSON, SIGNAL, TIMER = AWAITED = ("person", "signal", "timer")
 
 
 def is_pending(branch: Branch) -> bool:
@@ -29,4 +29,6 @@ def awaited_by(record: Record) -> set[str]:
         for branch in calls.values():
             if branch.progress.last_error and waits_for_person(branch):
                 found.add(PERSON)
+    if record.transaction.variant or record.transaction.name:  # Only a long saga or a machine has waits.
+        found.update(SIGNAL if one.plan.signal else TIMER for one in record.waiting.values() if one.plan.is_wait)
     return found

@@ -77,6 +77,7 @@ class LocalClient(Client, ABC):
         input: Any = None,
         *,
         id: str | None = None,
+        name: str | None = None,
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> SagaRun:
@@ -84,9 +85,10 @@ class LocalClient(Client, ABC):
         id, call = choose_id(id), self._calling_step()
         if call and (held := set(call.transaction.locks).intersection(options.get("locks") or ())):
             raise RequestError(409, "deadlock", f"the saga of the calling step holds {min(held)!r}", "locks")
+        planned, given = self._plan(steps, {"input": input, "name": name, **options})
         errors = self._errors.setdefault(id, _Errors())
         try:
-            done = super().saga(self._plan(steps, input, options), id=id, wait=wait, **options)
+            done = super().saga(planned, id=id, wait=wait, **given)
         except Aborted as aborted:
             cause = errors.get((aborted.reason and aborted.reason.branch) or "")
             raise Aborted(self._with_values(aborted.transaction)) from cause
@@ -104,9 +106,8 @@ class LocalClient(Client, ABC):
 
     def submit(self, branches: Saga | Iterable[Part] | None = None, input: Any = None, **options: Any) -> Transaction:
         """Store a transaction of any mode, or a run of a `Saga`, and return it in whatever state it is."""
-        if isinstance(branches, Saga):
-            branches, input = self._plan(branches, input, options), None
-        return super().submit(branches, input=input, **options)
+        planned, given = self._plan(branches or (), {"input": input, **options})
+        return super().submit(planned, **given)
 
     def get(self, id: str) -> SagaRun:
         """Return the transaction as it stands."""
@@ -144,21 +145,24 @@ class LocalClient(Client, ABC):
     def recover(self, timeout: float = 60.0) -> list[SagaRun]:
         """Wait for the unfinished transactions, an earlier run's too, and return them as they then stand.
 
-        It does not wait for one that is stuck, that waits for a pending step, or whose functions are not registered.
+        It does not wait for one that is stuck, that waits or sleeps, or whose functions are not registered.
         """
         deadline, store = self.now() + timeout, self._store()
         ids = list(dict.fromkeys(one.id for state in UNFINISHED for one in self.list(state=state.value, limit=None)))
         ours = [id for id in ids if runs.is_served(store, id, self._registry)]
-        while not runs.are_all_idle(store, ours) and self.now() < deadline:
+        while not runs.are_all_idle(store, ours, store.now()) and self.now() < deadline:
             self.sleep(RECOVERY_POLL_SECONDS)
         return [self.get(id) for id in ids]
 
-    def _plan(self, steps: Saga | Iterable[Part], input: Any, options: Mapping[str, Any]) -> Iterable[Part]:
-        if isinstance(steps, Saga):
-            return self.register(steps).plan(input, options.get("retry"))
-        if input is not None:
-            raise TypeError("only a Saga takes an input; a list of steps has payloads")
-        return steps
+    def _plan(self, steps: Saga | Iterable[Part], options: dict[str, Any]) -> tuple[Iterable[Part], dict[str, Any]]:
+        """Returns the steps and the options that a client submits."""
+        if not isinstance(steps, Saga):
+            return steps, options
+        if options.get("name") or options.get("version"):
+            raise TypeError("a Saga has its own name and version; run the Saga object of the version that you want")
+        planned = self.register(steps).plan(options["input"], options.get("retry"))
+        input = None if steps.has_functions else options["input"]  # Otherwise the first function carries it.
+        return planned, options | {"input": input, "name": steps.name, "version": steps.version}
 
     def _with_values(self, transaction: Transaction) -> SagaRun:
         try:

@@ -8,7 +8,7 @@ import msgspec
 
 from coordinator.core.model import Branch, Changes
 from coordinator.local import values
-from coordinator.modes.saga import functions
+from coordinator.modes.saga import functions, loops
 from coordinator.transports import Request
 from tcc import exact_json, protocol
 from tcc.client.views import Reason
@@ -29,6 +29,9 @@ class Context(MutableMapping[str, Any]):
         self.step = step.name
         self.done = step.progress.outcome is Outcome.DONE  # For a compensation: the step ran to its end.
         self.result = values.result_of(step)  # For a compensation: what the step returned.
+        is_element = step.plan.parent is not None
+        self.item = values.load(step.progress.body) if is_element else None  # In a step with `for_each`.
+        self.index = loops.index_of(step.plan) if is_element else None
         reason = transaction.reason
         details = exact_json.loads(reason.details) if reason and reason.details else None
         self.reason = Reason(reason.code, reason.message, reason.branch, details) if reason else None

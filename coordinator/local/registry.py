@@ -20,10 +20,11 @@ class Registry:
         self._targets: dict[str, Any] = {}
 
     def add(self, name: str, target: Any) -> None:
-        known = self._targets.setdefault(check_name("a local name", name), target)
+        address = target.address if isinstance(target, Saga) else check_name("a local name", name)
+        known = self._targets.setdefault(address, target)
         is_same_saga = isinstance(known, Saga) and isinstance(target, Saga) and known.steps is target.steps
         if known is not target and not is_same_saga:
-            raise ValueError(f"something else is already registered as {name!r}; define it once, and reuse it")
+            raise ValueError(f"something else is already registered as {address!r}; define it once, and reuse it")
 
     def find(self, name: str) -> Any:
         if name in self._targets:
@@ -48,6 +49,9 @@ class Registry:
         if isinstance(target, Saga) and member:
             return member in target.steps and target.steps[member].function is not None
         return target is not None
+
+    def has_saga_of(self, url: str) -> bool:
+        return isinstance(self._targets.get(read_address(url)[0]), Saga)
 
 
 def method_of(service: Any, name: str) -> Any:

@@ -10,8 +10,10 @@ import msgspec
 
 from coordinator.local import values
 from coordinator.local.context import Context
+from tcc import arguments
 from tcc.callables import takes_arguments
 from tcc.client import Step
+from tcc.client.plans import Expression, SagaPart
 from tcc.participant import Participant
 from tcc.protocol import check_name
 
@@ -32,26 +34,45 @@ class StepOptions(TypedDict, total=False):
     refuses: ErrorTypes | Sequence[ErrorTypes]
     payload: Any
     inputs: Mapping[str, str]
+    when: Expression
+    for_each: Expression
+    parallel: int
 
 
 @dataclass
 class Definition:
-    step: Step
+    step: SagaPart
     function: Function | None = None
     undo: Function | None = None
     participant: Participant | None = None
     refuses: tuple[type[Exception], ...] = ()  # Exceptions that mean, like `Refused`, that nothing was done.
+    is_expression: bool = False  # The function is the `when` or the `for_each` of the step that follows.
 
 
 class Saga:
-    """A named list of steps. The names are stored with each run, to find the functions after a restart."""
+    """A named list of steps. The names are stored with each run, to find the functions after a restart.
 
-    def __init__(self, name: str) -> None:
+    To change the steps, give the saga a new `version`, and keep the old one registered until its runs have ended.
+    """
+
+    def __init__(self, name: str, version: int = 1) -> None:
         self.name = check_name("a saga's name", name)
+        if type(version) is not int or version < 1:
+            raise arguments.wrong_type("version", version, "a whole number from 1")
+        self.version = version
         self.steps: dict[str, Definition] = {}
 
     def __repr__(self) -> str:
-        return f"Saga({self.name!r}: {', '.join(self.steps)})"
+        return f"Saga({self.address!r}: {', '.join(self.steps)})"
+
+    @property
+    def address(self) -> str:
+        """What its steps' `local:` addresses start with."""
+        return self.name if self.version == 1 else f"{self.name}@{self.version}"
+
+    @property
+    def has_functions(self) -> bool:
+        return any(definition.function for definition in self.steps.values())
 
     @overload
     def step(
@@ -64,13 +85,13 @@ class Saga:
     ) -> Callable[[Function], "AddedStep"]: ...
 
     def step(self, *work: Any, **options: Any) -> Any:
-        """Add a function, an object with `execute` and `compensate`, a `Participant`, or a `tcc.Step` for HTTP.
+        """Add a function, an object with `execute` and `compensate`, a `Participant`, a `Step`, a `Wait` or a `Sleep`.
 
         Chain the calls, or use it as a decorator, with or without options.
         """
         return self._add(*work, **options) if work else partial(self._add, **options)
 
-    def plan(self, input: object, retry: Mapping[str, float] | None) -> list[Step]:
+    def plan(self, input: object, retry: Mapping[str, float] | None) -> list[SagaPart]:
         """Returns the steps of one run, as a client submits them."""
         input = values.plain(input, "input")
         if not isinstance(input, Mapping | None):
@@ -81,14 +102,14 @@ class Saga:
         steps = []
         for definition in self.steps.values():
             step = definition.step
-            if definition.function is not None:
+            if definition.function is not None and isinstance(step, Step):
                 step = replace(step, payload=payload, retry=step.retry or attempts)
                 step, payload = step if definition.undo else replace(step, compensate=None), None
             steps.append(step)
         return steps
 
     def _add(self, work: Any, undo: Function | None = None, *, name: str | None = None, **options: Any) -> "AddedStep":
-        if isinstance(work, Step | Participant):
+        if isinstance(work, SagaPart | Participant):
             if undo is not None:
                 raise TypeError(f"step {name or work.name} has a compensation of its own, so it takes no undo")
             definition = _called_step(work, name or work.name, options)
@@ -100,13 +121,29 @@ class Saga:
         for earlier in step.after or ():
             if earlier not in self.steps:
                 raise ValueError(f"step {step.name!r} comes after {earlier!r}, which is not an earlier step")
+        self.steps.update(self._expression_steps(definition))
         self.steps[step.name] = definition
         return AddedStep(self, definition)
+
+    def _expression_steps(self, definition: Definition) -> dict[str, Definition]:
+        """Turns a `when` or `for_each` function into a step that comes first, so that its value is stored."""
+        added: dict[str, Definition] = {}
+        for option in ("when", "for_each"):
+            step = definition.step
+            if not callable(function := getattr(step, option, None)):
+                continue
+            name, after = f"{step.name}:{option}", list(self.steps)[-1:] if step.after is None else list(step.after)
+            when = step.when if option == "for_each" else None
+            added[name] = self._function_step(function, None, name, {"after": after, "harmless": True, "when": when})
+            added[name].is_expression = True
+            changes: dict[str, Any] = {"after": [*after, name], option: f'"{name}"'}
+            definition.step = replace(step, **changes)
+        return added
 
     def _function_step(self, work: Any, undo: Function | None, name: str | None, options: dict[str, Any]) -> Definition:
         if isinstance(work, AddedStep):  # A decorated function, used in a second saga.
             known = work.definition
-            if undo is None:
+            if undo is None and isinstance(known.step, Step):
                 options = {"undo_unfinished": known.step.undo_unfinished, "harmless": known.step.harmless} | options
             work, undo, options = known.function, undo or known.undo, {"refuses": known.refuses} | options
         if inspect.isclass(work):
@@ -118,7 +155,7 @@ class Saga:
         if "payload" in options or "inputs" in options:
             raise TypeError(f"step {name!r} is a function: it reads its context, and takes no payload or inputs")
         refuses = _error_types(options.pop("refuses", ()), name)
-        step = Step(name, f"local:{self.name}/{name}", **options)
+        step = Step(name, f"local:{self.address}/{name}", **options)
         return Definition(step, _callable(work, name), None if undo is None else _callable(undo, name), None, refuses)
 
 
@@ -126,7 +163,7 @@ class AddedStep(Saga):
     """What `step` returns. It is the same saga, so calls can be chained, and it calls a decorated function."""
 
     def __init__(self, saga: Saga, definition: Definition) -> None:
-        self.name, self.steps, self.definition = saga.name, saga.steps, definition
+        self.name, self.version, self.steps, self.definition = saga.name, saga.version, saga.steps, definition
         if definition.function is not None:
             update_wrapper(self, definition.function, updated=())
 
@@ -147,8 +184,8 @@ class AddedStep(Saga):
         return self.definition.function
 
 
-def _called_step(work: Step | Participant, name: str, options: dict[str, Any]) -> Definition:
-    if isinstance(work, Step):
+def _called_step(work: SagaPart | Participant, name: str, options: dict[str, Any]) -> Definition:
+    if isinstance(work, SagaPart):
         return Definition(replace(work, name=name, **options))
     return Definition(Step(name, f"local:{work.name}", **options), participant=work)
 

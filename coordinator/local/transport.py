@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -16,10 +17,12 @@ import msgspec
 from coordinator.batching import Threads
 from coordinator.core.events import ErrorKind, Reply, no_answer
 from coordinator.core.model import ABSENT, BAD_CONTEXT, Progress
+from coordinator.local import versions
 from coordinator.local.context import Context, to_store
 from coordinator.local.registry import Registry, method_of, read_address
 from coordinator.local.saga import Definition, Function, Saga
 from coordinator.local.workers import KeyedLock, Loops
+from coordinator.modes.saga.loops import MAX_ELEMENTS
 from coordinator.transports import NOT_REGISTERED, Request, Transport, UrlError, answers, wire
 from tcc import exact_json, protocol, refusals
 from tcc.database import no_lost_writes
@@ -33,6 +36,8 @@ log = logging.getLogger("tcc.local")
 
 Surroundings = Callable[[Request], AbstractContextManager[Any]]  # What is entered around each call.
 
+RUNS_REMEMBERED = 10_000
+MISSING_STEP_SECONDS = 4.0
 _ADDRESS = re.compile(r"local:[^\s|]{1,300}")
 
 
@@ -52,12 +57,18 @@ class LocalTransport(Transport):
         self._surroundings = surroundings
         self._on_error = on_error
         self._threads = Threads(sys.maxsize, "tcc-step")  # The engine's limit for each host bounds them.
+        self._compared: set[str] = set()  # The runs whose steps are known to agree with their saga's.
+        self._missed_at: dict[str, float] = {}  # By address.
 
     def check(self, url: str) -> UrlError | None:
-        return None if _ADDRESS.fullmatch(url) and self.serves(url) else NOT_REGISTERED
+        return None if _ADDRESS.fullmatch(url) and self._registry.serves(url) else NOT_REGISTERED
 
     def serves(self, url: str) -> bool:
-        return self._registry.serves(url)
+        """A step that is gone from its saga is first left to other processes. Then its runs are told what changed."""
+        if self._registry.serves(url):
+            return True
+        now = asyncio.get_running_loop().time()
+        return self._registry.has_saga_of(url) and now > self._missed_at.setdefault(url, now) + MISSING_STEP_SECONDS
 
     async def send(self, request: Request) -> Reply:
         if found := self._registry.participant_at(request):
@@ -73,6 +84,8 @@ class LocalTransport(Transport):
         target = self._registry.find(name)
         is_step = request.branch.plan.is_function
         if isinstance(target, Saga) and is_step:
+            if refusal := self._compare(target, request):
+                return refusal
             definition = target.steps[member]
             if request.operation == ACTION and definition.function:
                 return partial(self._act, request, definition, definition.function, Context(request))
@@ -86,6 +99,20 @@ class LocalTransport(Transport):
         return Reply(
             Outcome.UNKNOWN, label="no function", message=missing, error=ErrorKind.DENIED, sent=False, permanent=True
         )
+
+    def _compare(self, saga: Saga, request: Request) -> Reply | None:
+        """Returns the reply that holds the run back, if the saga's code was written for other steps."""
+        run = request.transaction.run
+        if run not in self._compared and (difference := versions.difference(saga, request.transaction)):
+            message = (
+                f"since this run began, in version {saga.version} of saga {saga.name!r}, {difference}; register the"
+                " saga as it was, and give the changed one a new version="
+            )
+            return Reply(Outcome.UNKNOWN, label="saga changed", message=message, error=ErrorKind.OTHER_CODE, sent=False)
+        if len(self._compared) >= RUNS_REMEMBERED:
+            self._compared.clear()
+        self._compared.add(run)
+        return None
 
     async def close(self) -> None:
         self._threads.close()
@@ -132,7 +159,11 @@ class LocalTransport(Transport):
             reply = self._failure(request, error, step.refuses)
             if reply.outcome is Outcome.REFUSED or reply.error is ErrorKind.SERVER:
                 return reply
+        if step.is_expression and isinstance(returned, tuple | range):
+            returned = list(islice(returned, MAX_ELEMENTS + 1))
         changes, result, faults = to_store(context, returned)
+        if faults and step.is_expression:
+            return Reply(Outcome.REFUSED, label="bad input", message=wire.excerpt(str(faults[0])), code="bad_input")
         if faults and reply.outcome is not Outcome.UNKNOWN:
             self._on_error(request, faults[0])
             reply = _bad_result(str(faults[0]))

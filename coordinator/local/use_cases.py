@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 import msgspec
 
 from coordinator.engine.engine import Engine
-from coordinator.service import bodies, failures, fields, parsing, queries, schemas, transactions
+from coordinator.service import bodies, failures, fields, parsing, queries, schemas, signals, transactions, versions
 from tcc.client.conversation import decode_view
 from tcc.client.exchange import NoAnswer, UseCase
 
@@ -41,6 +41,12 @@ def _call(engine: Engine, use_case: UseCase, body: bytes, headers: dict[str, str
             return transactions.abort(engine, id, *parsing.abort(body))
         case "complete":
             return transactions.change(engine, id, parsing.completion(branch, body))
+        case "signal":
+            return transactions.change(engine, id, signals.read_signal(branch, body))
+        case "links":
+            return signals.make_link(engine, id, body, None)
+        case "versions":
+            return engine.offload(versions.in_use, engine.store)
         case "retry":
             return transactions.change(engine, id, parsing.retry_now(body))
         case "resolve":

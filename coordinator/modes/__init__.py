@@ -10,6 +10,7 @@ from coordinator.core.rules import Rules
 # Imported on first use, so that nobody pays for the state language without running a machine.
 _MODES = {"tcc": "tcc:Tcc", "saga": "saga.mode:Saga", "undo": "undo:Undo", "machine": "machine.mode:MachineMode"}
 MODE_NAMES = tuple(_MODES)
+LONG_SAGA = "long"  # The variant of a saga that has an input, waits, conditions or loops.
 
 
 def rules_for(transaction: Transaction) -> Rules:
@@ -19,9 +20,9 @@ def rules_for(transaction: Transaction) -> Rules:
 @cache
 def _mode_class(mode: str, variant: str | None) -> type[Mode]:
     """A variant such as `NAME-saga` belongs to another coordinator's protocol, and is defined in `compat/NAME`."""
-    if variant:
+    if variant and variant != LONG_SAGA:
         found: type[Mode] = import_module(f"coordinator.compat.{variant.partition('-')[0]}.modes").MODES[variant]
     else:
-        module, name = _MODES[mode].split(":")
+        module, name = ("saga.long:LongSaga" if variant else _MODES[mode]).split(":")
         found = getattr(import_module(f"{__name__}.{module}"), name)
     return found

@@ -32,20 +32,22 @@ class _Latest:
             self._known = (count, {})
         cache = self._known[1]
         for name in set(names) - cache.keys():
-            if versions := self._read(name):
+            if versions := read_versions(self._store, name):
                 cache[name] = versions
         return [cache.get(name, {}) for name in names]
 
-    def _read(self, name: str) -> Versions:
-        versions: Versions = {}
-        pending = [name] if is_machine_name(name) else []
-        while pending:
-            name = pending.pop()
-            if name not in versions and (row := machines.find(self._store, name)):
-                content = exact_json.loads(row.content)
-                versions[name] = Version(row.version, source_of(name, content["definition"], content["services"]))
-                pending += sorted(versions[name].machine.sub_machines())
-        return versions
+
+def read_versions(store: Store, name: str, number: int | None = None) -> Versions:
+    """Reads the given or the latest version of a machine, and the latest of each of its sub-machines. It blocks."""
+    versions: Versions = {}
+    pending = [name] if is_machine_name(name) else []
+    while pending:
+        name = pending.pop()
+        if name not in versions and (row := machines.find(store, name, None if versions else number)):
+            content = exact_json.loads(row.content)
+            versions[name] = Version(row.version, source_of(name, content["definition"], content["services"]))
+            pending += sorted(versions[name].machine.sub_machines())
+    return versions
 
 
 _by_engine: WeakKeyDictionary[Engine, _Latest] = WeakKeyDictionary()

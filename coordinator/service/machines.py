@@ -12,7 +12,7 @@ from coordinator.modes.machine.faults import Fault, InvalidMachine
 from coordinator.modes.machine.instance import Instance
 from coordinator.modes.machine.review import Review, review
 from coordinator.modes.machine.validation import NAME_RULE, is_machine_name
-from coordinator.service.machine_versions import latest_versions
+from coordinator.service.machine_versions import latest_versions, read_versions
 from coordinator.store import machines
 from coordinator.store.interface import Store
 from tcc import exact_json
@@ -59,18 +59,22 @@ class Validation(Struct):
     services: dict[str, str] = {}  # The addresses that the text itself gives, under `Services`.
 
 
-async def new_instance(engine: Engine, name: str, input: Raw, recovery: str | None) -> Raw:
+async def new_instance(engine: Engine, name: str, input: Raw, recovery: str | None, number: int | None) -> Instance:
     """Returns what a new transaction stores: its input, and its own copy of the definitions."""
     versions = await latest_versions(engine, name)
     if not versions:
         raise _not_found(f"no machine named {name!r} is published", "machine")
+    if number is not None and number != (latest := versions[name].number):
+        versions = await engine.offload(read_versions, engine.store, name, number)
+        if not versions:
+            raise _not_found(f"the latest version of {name!r} is {latest}", "version")
     for version in versions.values():
         for service, address in version.machine.services.items():
             try:
                 engine.dispatcher.check_address(address, "machine")
             except RequestError as error:
                 raise RequestError(400, error.code, f"service {service!r}: {error.detail}", "machine") from None
-    return Instance(name, versions, input, recovery, metered=True).encode()
+    return Instance(name, versions, input, recovery, metered=True)
 
 
 async def publish(engine: Engine, name: str, draft: Draft) -> MachineSummary:

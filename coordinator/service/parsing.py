@@ -22,7 +22,8 @@ from coordinator.core.model import (
 )
 from coordinator.core.retry import amended
 from coordinator.core.transitions import NOTIFY
-from coordinator.service import bodies, fields, schemas
+from coordinator.modes import LONG_SAGA
+from coordinator.service import bodies, fields, long_steps, schemas
 from coordinator.service.queries import ListQuery
 from coordinator.service.schemas import DEFAULT_WAIT
 from coordinator.service.submissions import Submission
@@ -55,14 +56,21 @@ def submission(body: bytes, header: Callable[[str], str | None] = lambda _: None
     if "retry" in data:
         new.retry = amended(new.retry, data["retry"], "retry")
     if mode == "machine":
-        new.input = _text(data, "input", EMPTY_OBJECT)
+        new.input, new.name, new.version = _text(data, "input", EMPTY_OBJECT), data["machine"], data.get("version")
     else:
+        if "name" in data:  # It is left out of the fingerprint, so that a repeat still joins a run that has none.
+            new.name, new.version = data.pop("name"), data.pop("version", 1)
+        elif "version" in data:
+            raise RequestError(400, "invalid", "A saga with a version needs a name.", "name")
+        if "input" in data:
+            new.input = _text(data, "input")
         _add_branches(new, branches)
     timeout = data.get("timeout", schemas.DEFAULT_TIMEOUT if mode == "tcc" else None)
     # A default that is spelled out must give the same fingerprint.
     defaults = {"mode": mode, "timeout": timeout, "open": new.open, "branches": [_content(one) for one in branches]}
     new.fingerprint = _fingerprint(data | defaults)
-    return Submission(new, timeout, seconds, data.get("machine"), data.get("recovery"), "timeout" not in data)
+    is_default, host = "timeout" not in data, header("host") if mode == "saga" else None
+    return Submission(new, timeout, seconds, data.get("machine"), data.get("recovery"), is_default, host)
 
 
 def new_branch(body: bytes) -> tuple[AddBranch, float]:
@@ -136,13 +144,17 @@ def _add_branches(new: Transaction, branches: list[Fields]) -> None:
         new.branches[plan.name] = Branch(plan, Progress())
         if new.mode == "saga":
             plan.after, previous = list(dict.fromkeys(data.get("after", previous))), [plan.name]
+            if plan.when or plan.for_each or plan.signal or plan.sleep is not None:
+                new.variant = LONG_SAGA
 
 
 def _plan(data: Fields, mode: str, retry: Retry, path: str) -> Plan:
     plan = Plan(data["name"], data.get("url"), _text(data, "payload", EMPTY_OBJECT))
     if plan.url and len(data) == 2 + ("payload" in data):  # The usual branch has nothing else.
         return plan
-    for name in _OPERATIONS[mode]:
+    if not long_steps.FIELDS.isdisjoint(data):
+        plan = msgspec.structs.replace(plan, **long_steps.read_options(data, path))
+    for name in () if plan.is_wait else _OPERATIONS[mode]:
         if name in data:
             plan.operations[name] = _operation(data[name])
         elif not plan.url:

@@ -20,6 +20,7 @@ DEFAULT_WAIT = 10.0
 LONGEST_WAIT = 300
 DEFAULT_TIMEOUT = 30.0
 MAX_LOCKS = 100
+MAX_VERSION = 2**31 - 1
 
 
 def _wait() -> Seconds:
@@ -113,6 +114,12 @@ class StepSchema(_CallSchema):
     inputs = fields.Dict(keys=fields.String(), values=fields.String(), validate=validate.Length(max=100))
     pivot = Flag()
     timeout = Seconds()
+    signal = name()
+    sleep = Seconds(0)
+    on_timeout = fields.String(validate=validate.OneOf(["abort", "continue"]))
+    when = fields.String(validate=validate.Length(min=1))
+    for_each = fields.String(validate=validate.Length(min=1))
+    parallel = whole(1, MAX_BRANCHES)
 
 
 class _SubmissionSchema(Schema):
@@ -134,17 +141,19 @@ class TccSchema(_SubmissionSchema):
 class _LongRunningSchema(_SubmissionSchema):
     recovery = fields.String(validate=validate.OneOf(["backward", "forward"]))
     locks = fields.List(name(), validate=validate.Length(max=MAX_LOCKS))
+    input = JsonObject()
+    version = whole(1, MAX_VERSION)
 
 
 class SagaSchema(_LongRunningSchema):
     mode = fields.String(required=True, validate=validate.OneOf(["saga"]))
     branches = Branches(StepSchema, MAX_BRANCHES, required=True)
+    name = name()
 
 
 class MachineRunSchema(_LongRunningSchema):
     mode = fields.String(required=True, validate=validate.OneOf(["machine"]))
     machine = text(128, required=True)
-    input = JsonObject()
 
 
 SUBMISSIONS: dict[str, type[Schema]] = {"tcc": TccSchema, "saga": SagaSchema, "machine": MachineRunSchema}
@@ -211,6 +220,8 @@ class ParticipantName(fields.String):
 class ListQuerySchema(Schema):
     state = fields.Enum(State, by_value=True)
     stuck = fields.Boolean()
+    name = fields.String(validate=_printable(128))
+    version = fields.Integer(validate=validate.Range(1, MAX_VERSION))
     waiting = fields.String(validate=validate.OneOf(AWAITED))
     mode = fields.String(validate=validate.OneOf(MODE_NAMES))
     participant = ParticipantName(validate=_printable(300))

@@ -13,6 +13,8 @@ from tcc.errors import RequestError
 
 class Search(Filter):
     waiting: str | None = None  # One of `waiting.AWAITED`.
+    name: str | None = None
+    version: int | None = None
     label: tuple[tuple[str, str], ...] = ()
 
 
@@ -23,6 +25,11 @@ def filter_for(store: Store, search: Search) -> Filter:
         wanted.cause, wanted.tags = None, (*wanted.tags, tag(tags.CAUSE, search.cause))
     if search.stuck and search.participant:
         wanted.participant, wanted.tags = None, (*wanted.tags, _stuck_at(store, search.participant))
+    if search.version and not search.name:
+        raise RequestError(400, "invalid", "Give the name of a saga or machine too.", "version")
+    if search.name:
+        kind, value = (tags.VERSION, f"{search.name}@{search.version}") if search.version else (tags.NAME, search.name)
+        wanted.tags += (tag(kind, value),)
     if search.waiting:
         wanted.tags += (tag(tags.WAITS_FOR, search.waiting),)
     wanted.tags += tuple(tags.label_tag(*label) for label in search.label)

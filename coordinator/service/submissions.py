@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from coordinator.core.model import Transaction
 from coordinator.engine.engine import Engine
-from coordinator.modes.saga import graph
-from coordinator.service import destinations
+from coordinator.service import destinations, long_steps
 
 LONG_INPUTS_LENGTH = 4000  # More expressions than this are compiled off the loop.
 
@@ -21,6 +20,7 @@ class Submission(Struct):
     machine: str | None
     recovery: str | None
     is_default_timeout: bool = False
+    host: str | None = None  # By which the caller reached the coordinator.
 
 
 def new_run() -> str:
@@ -40,12 +40,16 @@ async def accept(engine: Engine, submission: Submission) -> Transaction:
         destinations.check_plan(engine, branch.plan, f"branches.{position}.")
     if new.mode == "saga":
         steps = [branch.plan for branch in new.branches.values()]
-        if sum(len(text) + 20 for step in steps for text in step.inputs.values()) > LONG_INPUTS_LENGTH:
-            await engine.offload(graph.check_steps, steps)
+        length = sum(len(text) + 20 for step in steps for text in step.inputs.values())
+        if new.variant:
+            length += sum(len(step.when or "") + len(step.for_each or "") for step in steps) + len(new.input) // 64
+        if length > LONG_INPUTS_LENGTH:
+            await engine.offload(long_steps.check, new, engine.settings, submission.host)
         else:
-            graph.check_steps(steps)
+            long_steps.check(new, engine.settings, submission.host)
     if submission.machine:
         from coordinator.service import machines  # The state language loads only where it is used.
 
-        new.input = await machines.new_instance(engine, submission.machine, new.input, submission.recovery)
+        instance = await machines.new_instance(engine, submission.machine, new.input, submission.recovery, new.version)
+        new.input, new.version = instance.encode(), instance.versions[instance.machine].number
     return new

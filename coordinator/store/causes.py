@@ -48,8 +48,10 @@ _ADVICE = {
         "resolve", "The work was refused. Do it by hand and settle it, or remove the cause and retry."
     ),
     ("pending",): Advice("resolve", "Nothing asks again about this call. Look it up, and settle it by hand."),
+    ("overdue",): Advice("resolve", "A signal is late, and the saga cannot abort. Send it, or complete the step."),
+    ("saga changed",): Advice("retry", "The saga's steps differ from the run's. Deploy the run's own version again."),
     ("no reply",): Advice("retry", "Coordinators stopped while they worked on it. Their logs say why."),
-    (ABANDONED,): Advice("retry", "Start the program or the broker link that serves this address."),
+    (ABANDONED,): Advice("retry", "Start the program, saga version or broker link that serves this address."),
 }
 _OWN_SENTENCES = (ABANDONED, DAMAGED, ROW_LOCKED)
 _SEE_THE_PAGE = "The transaction's page has the whole error."

@@ -15,6 +15,9 @@ CAUSE = "cause"  # Of each stuck call.
 STUCK_AT = "stuck"  # The host of each stuck call.
 TEAM = "team"
 LABEL = "label"
+NAME = "name"  # Of its saga or machine.
+VERSION = "version"  # NAME@NUMBER.
+UNFINISHED = "unfinished"  # The same, but it goes at the end, so that counting it reads only the live transactions.
 WAITS_FOR = "waits"  # See `waiting.AWAITED`.
 
 CAUSES_TAGGED = 12  # More would not fit `values.TAGS_LENGTH`.
@@ -38,12 +41,20 @@ def tags_of(record: Record) -> list[str]:
         tags.append(tag(TEAM, record.transaction.team))
     if labels := record.transaction.labels:
         tags += map(label_tag, labels, labels.values())
+    if name := record.transaction.name:
+        tags += _tags_of_version(name, record.transaction.version, record.transaction.finished_at is None)
     if record.stuck:
         for cause in islice(dict.fromkeys(map(cause_of, record.stuck.values())), CAUSES_TAGGED):
             tags += tags_of_cause(cause)
     for awaited in waiting.awaited_by(record):
         tags.append(tag(WAITS_FOR, awaited))
     return tags
+
+
+@lru_cache(maxsize=1024)
+def _tags_of_version(name: str, version: int, is_unfinished: bool) -> list[str]:
+    kinds = (VERSION, UNFINISHED) if is_unfinished else (VERSION,)
+    return [tag(NAME, name), *(tag(kind, f"{name}@{version}") for kind in kinds)]
 
 
 def tags_of_cause(cause: str) -> list[str]:

@@ -154,6 +154,7 @@ class Listed(NamedTuple):
         try:
             stored = Opened(row.record).head
             head.reason, head.labels, head.erased_at = stored.reason, stored.labels, stored.erased_at
+            head.name, head.version = stored.name, stored.version
         except (msgspec.DecodeError, TypeError):  # A damaged record must still be listed.
             head.stuck = True
         return cls(head, row.hosts.split(), row.cause)

@@ -2,7 +2,7 @@
 
 from tcc.client.blocking import Client, OpenTransaction
 from tcc.client.exchange import NoAnswer, Reply
-from tcc.client.plans import Branch, Step
+from tcc.client.plans import Branch, Sleep, Step, Wait
 from tcc.client.views import BranchState, BranchView, Reason, State, Transaction
 
 __all__ = [
@@ -14,7 +14,9 @@ __all__ = [
     "OpenTransaction",
     "Reason",
     "Reply",
+    "Sleep",
     "State",
     "Step",
     "Transaction",
+    "Wait",
 ]

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from tcc import exact_json
 from tcc.client.conversation import Conversation, within_limit
 from tcc.client.exchange import Enqueue, Flow, Send, UseCase
-from tcc.client.plans import Branch, Options, Part, Repair, Step, given, part_to_json
+from tcc.client.plans import Branch, Options, Part, Repair, SagaPart, given, part_to_json
 from tcc.client.views import BranchView, State, Transaction, error_for
 from tcc.errors import OutcomeUnknown, RequestError
 from tcc.protocol import NAME_RULE, format_time, is_name, new_id
@@ -30,10 +30,17 @@ class Operations(Conversation):
         return self._start_and_decide(_plan(id, "tcc", branches, options), wait)
 
     def saga(
-        self, steps: Iterable[Part], *, id: str | None = None, wait: float | None = None, **options: Unpack[Options]
+        self,
+        steps: Iterable[Part],
+        input: Any = None,
+        *,
+        id: str | None = None,
+        name: str | None = None,
+        wait: float | None = None,
+        **options: Unpack[Options],
     ) -> Flow[Transaction]:
-        """Run a saga. Returns and raises like `run`."""
-        return self._start_and_decide(_plan(id, "saga", steps, options), wait)
+        """Run a saga, whose expressions can read `input`. Returns and raises like `run`."""
+        return self._start_and_decide(_plan(id, "saga", steps, {"input": input, "name": name, **options}), wait)
 
     def machine(
         self,
@@ -55,6 +62,7 @@ class Operations(Conversation):
         mode: str | None = None,
         machine: str | None = None,
         input: Any = None,
+        name: str | None = None,
         open: bool | None = None,
         session: Any = None,
         **options: Unpack[Options],
@@ -63,7 +71,7 @@ class Operations(Conversation):
 
         With a `session` (SQLAlchemy's, or a Django connection) the request goes to the outbox, in state "queued".
         """
-        plan = _plan(id, mode, branches, {"machine": machine, "input": input, "open": open, **options})
+        plan = _plan(id, mode, branches, {"machine": machine, "input": input, "name": name, "open": open, **options})
         body = _encode(plan | {"wait": 0})
         if session is not None:
             yield Enqueue(session, plan["id"], body)
@@ -86,6 +94,9 @@ class Operations(Conversation):
         stuck: bool | None = None,
         mode: str | None = None,
         participant: str | None = None,
+        name: str | None = None,
+        version: int | None = None,
+        waiting: str | None = None,
         labels: Mapping[str, str] | None = None,
         since: datetime | str | None = None,
         until: datetime | str | None = None,
@@ -93,10 +104,11 @@ class Operations(Conversation):
     ) -> Flow[list[Transaction]]:
         """List up to `limit` matching transactions, without their branches. `limit=None` reads every page."""
         filters = given(state=state, stuck=stuck, mode=mode, participant=participant, since=since, until=until)
-        query: dict[str, str | list[str]] = {name: _query_value(value) for name, value in filters.items()}
+        filters |= given(name=name, version=version, waiting=waiting)
+        query: dict[str, str | list[str]] = {key: _query_value(value) for key, value in filters.items()}
         if labels is not None:
             query["label"] = [f"{key}:{value}" for key, value in labels.items()]
-        if empty := [name for name, value in query.items() if not value]:  # It would match everything.
+        if empty := [key for key, value in query.items() if not value]:  # It would match everything.
             raise RequestError(400, "invalid", "is empty; pass None for no filter", empty[0])
         found: list[Transaction] = []
         while limit is None or len(found) < limit:
@@ -149,6 +161,25 @@ class Operations(Conversation):
         path = _path(id, "branches", _checked(step, "step"), "complete")
         request = Send("POST", path, _encode(fields), UseCase("complete", id, step))
         return self._ask_about(id, request, partial(_read, id))
+
+    def signal(
+        self, id: str, name: str, data: Any = None, *, refused: str | None = None, signal_id: str | None = None
+    ) -> Flow[Transaction]:
+        """Send a signal, with its data or with the message of a refusal. It is stored when this returns.
+
+        Raises `RequestError` if it comes too late, with a code such as "timed_out" or "already_aborted".
+        """
+        body = _encode(given(data=data, refused=refused, id=signal_id))
+        request = Send("POST", _path(id, "signals", _checked(name, "name")), body, UseCase("signal", id, name))
+        return self._ask_about(id, request, partial(_read, id))
+
+    def link(self, id: str, *, signal: str | None = None, step: str | None = None) -> Flow[str]:
+        """Return a URL at which a POST with no token sends this one signal, or completes this one step."""
+        return self._ask_about(id, _post(id, "links", _encode(given(signal=signal, step=step))), _read_link)
+
+    def versions(self) -> Flow[dict[tuple[str, int], int]]:
+        """Count the unfinished runs of each saga and machine, by name and version."""
+        return self.ask(Send("GET", "/v1/versions", None, UseCase("versions")), _read_versions)
 
     def retry(
         self, id: str, branch: str | None = None, *, input: Any = None, **repair: Unpack[Repair]
@@ -243,8 +274,8 @@ def _plan(id: str | None, mode: str | None, parts: Iterable[Part] | None, fields
         mode = mode or "machine"
     if listed or mode != "machine":
         plan["branches"] = [part_to_json(part) for part in listed]
-    mode = mode or ("saga" if any(isinstance(part, Step) for part in listed) else "tcc")
-    if mode == "tcc" and any(isinstance(part, Step) for part in listed):
+    mode = mode or ("saga" if any(isinstance(part, SagaPart) for part in listed) else "tcc")
+    if mode == "tcc" and any(isinstance(part, SagaPart) for part in listed):
         raise TypeError("a TCC transaction takes Branch objects; run a list of Step objects with saga()")
     if mode == "saga" and any(isinstance(part, Branch) for part in listed):
         raise TypeError("a saga takes Step objects; run a list of Branch objects with run()")
@@ -267,7 +298,9 @@ def _is_decided_or_held(transaction: Transaction) -> bool:
 
 def _held_branch(transaction: Transaction) -> BranchView | None:
     """Returns a branch that waits for a person, if no other branch's reply could decide the transaction."""
-    under_way = [branch for branch in transaction.branches.values() if branch.state in ("trying", "running")]
+    branches = transaction.branches.values()
+    loops = {branch.parent for branch in branches} if transaction.mode == "saga" else ()  # They make no calls.
+    under_way = [branch for branch in branches if branch.state in ("trying", "running") and branch.name not in loops]
     return under_way[0] if under_way and all(branch.needs_operator for branch in under_way) else None
 
 
@@ -291,6 +324,14 @@ def _read_aborted(id: str, view: Any) -> Transaction:
 
 def _read_branch(id: str, view: Any) -> BranchView | Transaction:
     return _read_aborted(id, view) if "id" in view else BranchView.from_json(view)
+
+
+def _read_link(view: Any) -> str:
+    return str(view["url"])
+
+
+def _read_versions(view: Any) -> dict[tuple[str, int], int]:
+    return {(one["name"], one["version"]): one["unfinished"] for one in view["versions"]}
 
 
 def _read_page(view: Any) -> tuple[list[Transaction], str | None]:

@@ -14,7 +14,7 @@ UNDONE = "undone"  # The problem code for a repeat of a transaction that was und
 if TYPE_CHECKING:
     State = Literal["queued", "running", "committing", "committed", "aborting", "aborted"]
     BranchState = (
-        Literal["waiting", "refused", "unknown", "resolved"]
+        Literal["waiting", "refused", "unknown", "resolved", "skipped"]
         | Literal["trying", "tried", "confirming", "confirmed", "cancelling", "cancelled"]
         | Literal["running", "done", "compensating", "compensated"]
     )
@@ -48,6 +48,8 @@ class BranchView:
     next_attempt_at: datetime | None = None
     parent: str | None = None
     needs_operator: bool = False
+    signal: str | None = None  # That it waits for.
+    until: datetime | None = None  # The end of its sleep or wait.
 
     @classmethod
     def from_json(cls, view: Any) -> Self:
@@ -70,6 +72,8 @@ class Transaction:
     raw: Any = field(default=None, repr=False, compare=False)
     undo_of: str | None = None
     undone_by: str | None = None
+    name: str | None = None  # Of its saga or machine.
+    version: int | None = None
     labels: dict[str, str] = field(default_factory=dict, repr=False)
     erased_at: datetime | None = None
 

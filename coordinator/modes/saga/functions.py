@@ -9,27 +9,39 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec import Raw
 
-from coordinator.core.model import Branch, Changes
+from coordinator.core.model import ABSENT, Branch, Changes
 
 CONTEXT = "context"  # Its name in `inputs`, unless a step has that name.
 
 _decode_input = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
+def in_order(branches: Mapping[str, Branch]) -> list[Branch]:
+    """List the steps as `Saga` lists them, with a loop's elements, which are stored last, just before their loop."""
+    elements: dict[str | None, list[Branch]] = {}
+    for branch in branches.values():
+        elements.setdefault(branch.plan.parent, []).append(branch)
+    steps = elements.pop(None, [])
+    return [one for step in steps for one in (*elements.get(step.name, ()), step)] if elements else steps
+
+
 def lineage(branches: dict[str, Branch], name: str) -> list[Branch]:
     """List the step's ancestors and then the step itself, in the order in which `Saga` lists them."""
     wanted, found = {name}, []
-    for known, branch in reversed(branches.items()):
-        if known in wanted:
+    for branch in reversed(in_order(branches)):
+        if branch.plan.name in wanted:
             wanted.update(branch.plan.after)
             found.append(branch)
     return found[::-1]
 
 
+def input_of(branches: Mapping[str, Branch]) -> Raw:
+    return next((branch.plan.payload for branch in branches.values() if branch.plan.is_function), ABSENT)
+
+
 def context_after(branches: Mapping[str, Branch], steps: Iterable[Branch]) -> dict[str, str]:
     """Return the input with these steps' changes applied, as JSON text by key."""
-    first = next((branch.plan for branch in branches.values() if branch.plan.is_function), None)
-    given = _decode_input(first.payload) if first else {}
+    given = _decode_input(input_of(branches) or b"{}")
     context: Changes = {key: bytes(text).decode() for key, text in given.items()}
     for step in steps:
         if step.progress.data:

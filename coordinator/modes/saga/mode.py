@@ -14,7 +14,7 @@ from coordinator.core.events import ErrorKind, Reply, Source
 from coordinator.core.expressions import ExpressionError
 from coordinator.core.mode import Mode
 from coordinator.core.model import Branch, Problem, Reason, Transaction
-from coordinator.core.transitions import State
+from coordinator.core.transitions import BranchState, State
 from coordinator.core.work import Work
 from coordinator.modes.saga import effects, inputs
 from tcc.errors import RequestError
@@ -135,20 +135,26 @@ class Saga(Mode):
             try:
                 progress.body = self._body_for(step, work)
             except ExpressionError as error:
-                if record.is_undecided:
-                    record.note_problem(step, Problem("bad input", str(error)))
-                    self._fail(step, Reason(step.name, "bad_input", str(error)))
-                else:
-                    remedy = "do the step by hand, then `complete` it with its result"
-                    record.hold(step, ACTION, Problem("bad input", f"{error}; {remedy}"))
+                self._fail_input(step, error)
                 return
         if calls.cannot_repeat(record, step):
             record.hold(step, ACTION, doubt.not_repeated(ACTION, progress.last_error, is_first_phase=True))
         else:
             record.begin(step, ACTION)
 
+    def _fail_input(self, step: Branch, error: ExpressionError) -> None:
+        if self.record.is_undecided:
+            self.record.note_problem(step, Problem("bad input", str(error)))
+            self._fail(step, Reason(step.name, "bad_input", str(error)))
+        else:
+            remedy = "do the step by hand, then `complete` it with its result"
+            self.record.hold(step, ACTION, Problem("bad input", f"{error}; {remedy}"))
+
+    def _scope(self, step: Branch, work: Work) -> inputs.Scope:
+        return inputs.Scope(step.plan, self.transaction.branches, work)
+
     def _body_for(self, step: Branch, work: Work) -> Raw:
-        body = inputs.body_for(step.plan, self.transaction.branches, work)
+        body = self._scope(step, work).body(step.plan)
         if not self.record.has_room_for(len(body)):
             raise ExpressionError(f"the saga's payloads and inputs would pass {MAX_TOTAL_BYTES} bytes in all")
         self.record.payload_bytes += len(body)
@@ -161,7 +167,7 @@ class Saga(Mode):
             unmet[dependant.plan.name] -= 1
             if not unmet[dependant.plan.name]:
                 self._ready.append(dependant)
-        if step.plan.pivot and self.record.is_undecided:
+        if step.plan.pivot and self.record.is_undecided and step.progress.state is not BranchState.SKIPPED:
             self.record.commit()
 
     def _gives_up(self, step: Branch, reply: Reply) -> bool:
