@@ -81,7 +81,7 @@ def _facts(view: View) -> list[tuple[str, object]]:
         ("erased", view.get("erased_at")),
         ("locks", locks and f"{locks['state']}: {', '.join(locks['names'])}"),
         ("undoes", view.get("undo_of")),
-        ("undone by", view.get("undone_by")),
+        (_undo_words(view), view.get("undone_by")),
     ]
 
 
@@ -102,9 +102,13 @@ def _state(view: View) -> Text:
     return coloured(view["state"], view["stuck"])
 
 
+def _undo_words(view: View) -> str:
+    return {"running": "being undone by", "stuck": "undo stuck in"}.get(view.get("undo_state", ""), "undone by")
+
+
 def _detail(summary: View) -> str:
     undone_by = summary.get("undone_by")
-    return summary["cause"] or (f"undone by {undone_by}" if undone_by else _reason(summary))
+    return summary["cause"] or (f"{_undo_words(summary)} {undone_by}" if undone_by else _reason(summary))
 
 
 def _reason(view: View) -> str:

@@ -106,6 +106,7 @@ class Summary(Struct):
     undone_by: str | UnsetType | None = UNSET
     name: str | UnsetType = UNSET  # Of its saga or machine.
     version: int | UnsetType = UNSET
+    undo_state: Literal["running", "stuck", "done"] | UnsetType = UNSET
 
 
 class ListEntry(Summary, kw_only=True):

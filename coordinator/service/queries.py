@@ -1,6 +1,7 @@
 """Reads that go straight to the store. They block, so the engine's loop offloads them."""
 
 import math
+from collections.abc import Sequence
 
 from coordinator.core import views
 from coordinator.core.model import Transaction
@@ -12,7 +13,7 @@ from coordinator.service.access import viewer_store
 from coordinator.service.search import Search, filter_for
 from coordinator.store import sizes
 from coordinator.store.interface import Store
-from coordinator.store.values import Cursor, Damaged
+from coordinator.store.values import Cursor, Damaged, Listed
 from tcc.errors import RequestError
 from tcc.protocol import MAX_REQUEST_BYTES, is_name
 
@@ -42,7 +43,7 @@ def describe(store: Store, id: str) -> views.TransactionDetail:
     rules = read(store, id)
     transaction, view = rules.transaction, views.detailed(rules)
     if is_undoable(transaction):
-        view.undone_by = undos(store, [transaction]).get(id)
+        _add_undos(store, [view], [transaction])
     if view.locks:
         first = store.first_in_line(transaction.locks)
         view.locks.holders = {name: one.transaction_id for name, one in first.items() if one.is_held}
@@ -66,11 +67,22 @@ def undos(store: Store, transactions: list[Transaction]) -> dict[str, str]:
 
 def list_page(store: Store, query: ListQuery) -> views.Page:
     found, end = store.page(filter_for(store, query), read_cursor(query.cursor), query.limit)
-    undone_by = undos(store, [one.head for one in found])
+    return views.Page(list_entries(store, found), write_cursor(end))
+
+
+def list_entries(store: Store, found: list[Listed]) -> list[views.ListEntry]:
     entries = [views.list_entry(*one) for one in found]
-    for entry in entries:
-        entry.undone_by = undone_by.get(entry.id)
-    return views.Page(entries, write_cursor(end))
+    _add_undos(store, entries, [one.head for one in found])
+    return entries
+
+
+def _add_undos(store: Store, summaries: Sequence[views.Summary], transactions: list[Transaction]) -> None:
+    undone_by = undos(store, transactions)
+    rows = {row.id: row for row in store.rows(list(undone_by.values()))} if undone_by else {}
+    for summary in summaries:
+        summary.undone_by = undone_by.get(summary.id)
+        if row := rows.get(summary.undone_by or ""):
+            summary.undo_state = "done" if row.finished_at else "stuck" if row.stuck else "running"
 
 
 def write_cursor(cursor: Cursor | None) -> str | None:
