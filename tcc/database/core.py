@@ -3,8 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,11 +12,11 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from sqlalchemy.util import await_only
 
-from tcc import galera, sql
-from tcc.database import priority, watch
+from tcc import sql
+from tcc.database import isolation, watch
 from tcc.database.guard import Guard
-from tcc.database.transaction import Settings, end_earlier_transaction, local_transaction
-from tcc.dbapi.priority import GiveWay, RetryQueue
+from tcc.database.transaction import Attempt, Settings, end_earlier_transaction
+from tcc.dbapi.priority import RetryQueue
 from tcc.dbapi.retries import Failure, Retries, failure_of, run_with_retries
 from tcc.failures import TransactionBroken
 
@@ -40,7 +39,7 @@ class Database:
         self.external_effects = external_effects
         self.app: Flask | None = None  # Lends its context to a Flask-SQLAlchemy session outside requests.
         self._open_session, self.is_async, self._is_scoped = _session_factory(source)
-        self._retry_queue = RetryQueue(priority.wait_on_loop) if self.is_async else RetryQueue()
+        self._retry_queue = RetryQueue(isolation.wait_on_loop) if self.is_async else RetryQueue()
 
     def transact(self, work: Callable[[Any], T]) -> T:
         """Commit `work(session)`, or roll it back if it raises. After a lost conflict or connection it runs again.
@@ -55,10 +54,11 @@ class Database:
         return self._transact(work, runs_handler=False)
 
     def create_tables(self, *tables: Table) -> None:
-        with self._session() as session, watch.watching(watch.Watch()):
-            engine = blocking_session(session).get_bind().engine
-            with engine.connect() as connection:
-                sql.create_tables(connection, *tables)
+        if app := self._app_to_enter():
+            with app.app_context():
+                return self.create_tables(*tables)
+        with watch.Watch(), blocking_session(self._open_session()).get_bind().engine.connect() as connection:
+            return sql.create_tables(connection, *tables)
 
     def sleep(self, seconds: float) -> None:
         if self.is_async:
@@ -67,50 +67,33 @@ class Database:
             time.sleep(seconds)
 
     def _transact(self, work: Callable[[Any], T], runs_handler: bool) -> T:
-        with self._app_context():
-            attempt = partial(self._attempt, work, runs_handler, self._take_over_session())
-            return run_with_retries(attempt, _failure_of, self._retry_queue, self.sleep)
+        if self._is_scoped and (app := self._app_to_enter()):
+            with app.app_context():
+                return self._transact(work, runs_handler)
+        attempt = partial(self._attempt, work, runs_handler, self._take_over_session() if self._is_scoped else ())
+        return run_with_retries(attempt, _failure_of, self._retry_queue, self.sleep)
 
     def _attempt(self, work: Callable[[Any], T], runs_handler: bool, settings: Settings, retries: Retries) -> T:
-        is_serializable = runs_handler and self.serializable
-
-        def begin(connection: Connection) -> None:
-            galera.prepare(connection)
-            if is_serializable:
-                _begin_serializable(connection, retries)
-            for statement, parameters in settings:
-                connection.exec_driver_sql(statement, parameters)
-
-        with self._session() as session:
-            blocking = blocking_session(session)
-            guard = Guard(blocking, self.external_effects) if runs_handler else None
-            with local_transaction(blocking, guard, begin, galera.serialize if is_serializable else None):
-                return work(session)
+        blocking = blocking_session(session := self._open_session())
+        try:
+            attempt = Attempt(blocking, runs_handler and self.serializable, settings, retries)
+            return attempt.run(partial(work, session), runs_handler, self.external_effects)
+        finally:
+            if not self._is_scoped:  # A scoped session is the application's to close.
+                blocking.close()
 
     def _take_over_session(self) -> Settings:
-        if not self._is_scoped:
-            return ()
         session = self._open_session()
         if "commit" in vars(session):
             raise TransactionBroken("a handler cannot start another local transaction on its own session")
         return end_earlier_transaction(session)
 
-    @contextmanager
-    def _session(self) -> Iterator[Any]:
-        with self._app_context():
-            session = self._open_session()
-            try:
-                yield session
-            finally:
-                if not self._is_scoped:  # A scoped session is the application's to close.
-                    blocking_session(session).close()
-
-    def _app_context(self) -> AbstractContextManager[object]:
+    def _app_to_enter(self) -> "Flask | None":
         if self.app is None or not self._is_scoped:
-            return nullcontext()
+            return None
         from flask import has_app_context
 
-        return nullcontext() if has_app_context() else self.app.app_context()
+        return None if has_app_context() else self.app
 
 
 def blocking_session(session: Any) -> Session:
@@ -119,16 +102,20 @@ def blocking_session(session: Any) -> Session:
     return blocking
 
 
+def checked_connection(session: Any, statement: str) -> Connection:
+    """The session's connection, for a statement that `direct` will run. A handler's guard checks it like any other."""
+    guard = watch.current()
+    blocking = blocking_session(session)
+    if not isinstance(guard, Guard) or guard.session is not blocking:
+        return blocking.connection()
+    if guard.connection.closed:
+        raise TransactionBroken
+    guard.on_statement(guard.connection, statement)
+    return guard.connection
+
+
 def _failure_of(error: Exception) -> Failure | None:
     return failure_of(error.orig, error.connection_invalidated) if isinstance(error, DBAPIError) else None
-
-
-def _begin_serializable(connection: Connection, retries: Retries) -> None:
-    """The level holds for this transaction only, so the application's other work keeps its own."""
-    connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
-    may_run = priority.claim(connection) if retries.needs_priority else priority.is_free(connection)
-    if not may_run and retries.gives_way:
-        raise GiveWay
 
 
 def _session_factory(source: Any) -> tuple[Callable[[], Any], bool, bool]:

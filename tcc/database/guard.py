@@ -1,9 +1,8 @@
 """Keeps a handler's writes inside its local transaction. It stops any other write before it is sent."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.engine import ExceptionContext
@@ -12,6 +11,7 @@ from sqlalchemy.orm import Session
 from sqlalchemy.util import await_only
 
 from tcc import sql
+from tcc.database import watch
 from tcc.database.repeats import SessionWriteLog
 from tcc.database.uncommitted import Uncommitted
 from tcc.dbapi import driver, mysql_catalog
@@ -19,6 +19,9 @@ from tcc.dbapi.messages import ENDING_STATEMENT, OR_DECLARE
 from tcc.dbapi.statements import effects_of
 from tcc.failures import TransactionBroken
 
+T = TypeVar("T")
+
+_SQLITE_SEAL = "tcc_seal"
 _USE_THE_SESSION = (
     "write through the session that the handler is given. To use Model.query, db.session or a scoped_session,"
     " pass `db` or that scoped_session as the database, not its engine"
@@ -36,63 +39,61 @@ _COMMIT = "a handler must not commit: its writes are committed when it returns; 
 class Guard(Uncommitted):
     """Watches one attempt. A fault is kept, so the call fails even if the handler catches the error."""
 
-    def __init__(self, session: Session, external_effects: bool) -> None:
+    def __init__(self, session: Session, connection: Connection, external_effects: bool) -> None:
         super().__init__(_USE_THE_SESSION, own=session)
-        self._session = session
+        self.session = session
+        self.connection = connection
         self._external_effects = external_effects
-        self._connection: Connection | None = None
         self._fault: BaseException | None = None
         self._rolled_back = False
         self.writes = SessionWriteLog()
 
-    @contextmanager
-    def sealing(self, connection: Connection) -> Iterator[None]:
-        """Inside, the transaction of `connection` cannot be committed. Raises if it did not last."""
-        with self.checked(owns_thread=not connection.dialect.is_async), ExitStack() as seals:
-            if connection.dialect.driver == "psycopg2":
+    def run(self, work: Callable[[], T]) -> T:
+        """Call `work` and flush the session, while the transaction cannot be committed. Raises if it did not last."""
+        dialect = self.connection.dialect
+        watch.listen_to_django()
+        if not dialect.is_async:
+            self.follow_sessions_of_thread()
+        try:
+            if dialect.driver == "psycopg2":
                 on_ended = partial(self._refuse, ENDING_STATEMENT)
-                seals.enter_context(
-                    driver.postgres_commit_denied(connection.exec_driver_sql, _is_from_server, on_ended)
-                )
-            self._seal(connection, seals)
-            self._connection = connection
-            try:
-                yield
-            except Exception as error:
-                if self._fault is None or self._fault is error:
-                    raise
-            if self._fault:
-                raise self._fault
-            if self._rolled_back:
-                raise TransactionBroken
+                with driver.postgres_commit_denied(self.connection.exec_driver_sql, _is_from_server, on_ended):
+                    result = self._run_sealed(work)
+            else:
+                result = self._run_sealed(work)
+        except BaseException as error:
+            self.finish(error)
+            raise
+        self.finish(None)
+        return result
 
     def on_statement(self, connection: Connection, statement: str) -> None:
-        if connection is self._connection:
-            self._check_own(connection, statement)
-        elif self._connection is not None:
+        if connection is self.connection:
+            self._check_own(statement)
+        else:
             self._check_outside(_OTHER_CONNECTION, connection.dialect.name, statement)
             super().on_statement(connection, statement)
 
     def on_execute(self, context: Any) -> None:
-        if context.root_connection is self._connection:
+        if context.root_connection is self.connection:
             self.writes.add_statement(context)
 
     def on_flush(self, session: Session) -> None:
-        if session is self._session:
+        if session is self.session:
             self.writes.add_flush(session)
 
     def on_error(self, context: ExceptionContext) -> None:
         """A handler that catches a lost conflict must still run again. MySQL would let it carry on."""
         self.writes.drop_failed(context.execution_context)
         error = context.sqlalchemy_exception
-        if context.connection is self._connection and error and sql.is_conflict(error):
+        if context.connection is self.connection and error and sql.is_conflict(error):
             self._fault = self._fault or error
 
     def on_checkout(self, pooled: Any) -> None:
         # An async driver's connection is behind an adapter of SQLAlchemy's.
-        if self._connection is not None and pooled.dbapi_connection is pooled.driver_connection:
-            check = partial(self._check_outside, _OTHER_CONNECTION, self._connection.dialect.name)
-            self._undo.enter_context(driver.shadowed(pooled, **driver.checked_methods(pooled, check)))
+        if pooled.dbapi_connection is pooled.driver_connection:
+            check = partial(self._check_outside, _OTHER_CONNECTION, self.connection.dialect.name)
+            self._undo.shadow(pooled, **driver.checked_methods(pooled, type(pooled.dbapi_connection), check))
 
     def on_django_statement(self, statement: str, dialect: str) -> None:
         self._check_outside(_DJANGO, dialect, statement)
@@ -103,39 +104,54 @@ class Guard(Uncommitted):
             self._refuse(_OTHER_CONNECTION)
         super()._on_write_by_select(connection)
 
-    def _seal(self, connection: Connection, seals: ExitStack) -> None:
+    def _run_sealed(self, work: Callable[[], T]) -> T:
+        with self, driver.Undo() as seals:
+            self._seal(seals)
+            try:
+                result = work()
+                self.session.flush()
+            except Exception as error:
+                if self._fault is None or self._fault is error:
+                    raise
+            if self._fault:
+                raise self._fault
+            if self._rolled_back:
+                raise TransactionBroken
+        return result
+
+    def _seal(self, seals: driver.Undo) -> None:
         # Shadowed on the instances: an error raised by a commit listener would return the connection unrolled-back.
-        refuse = partial(self._refuse, _COMMIT)
-        get_bind = partial(self._bind_unless_written, self._session.get_bind, connection.engine)
-        seals.enter_context(driver.shadowed(self._session, commit=refuse, get_bind=get_bind))
-        driver_seals, close = seals.enter_context(ExitStack()), connection.close
+        connection, refuse = self.connection, partial(self._refuse, _COMMIT)
+        get_bind = partial(self._bind_unless_written, self.session.get_bind, connection.engine)
+        seals.shadow(self.session, commit=refuse, get_bind=get_bind)
+        driver_seals, close = driver.Undo(), connection.close
+        seals.append(driver_seals.__exit__)
 
         def unseal_and_close() -> None:
             """After a rollback the driver's connection goes back to the pool, and so to other threads."""
-            driver_seals.close()
+            driver_seals.__exit__()
             close()
 
-        seals.enter_context(driver.shadowed(connection, commit=refuse, close=unseal_and_close))
-        self._seal_driver(connection, driver_seals)
+        seals.shadow(connection, commit=refuse, close=unseal_and_close)
+        self._seal_driver(driver_seals, refuse)
 
-    def _seal_driver(self, connection: Connection, seals: ExitStack) -> None:
-        pooled = connection.connection
+    def _seal_driver(self, seals: driver.Undo, refuse: Callable[[], NoReturn]) -> None:
+        dialect, pooled = self.connection.dialect, self.connection.connection
         raw: Any = pooled.driver_connection
-        check = partial(self._check_own, connection)
 
-        def shadow(target: Any, **methods: Callable[..., Any]) -> None:
-            cursors = {} if connection.dialect.is_async else driver.checked_methods(target, check)
-            seals.enter_context(driver.shadowed(target, **methods, **cursors))
+        def cursors(target: Any) -> dict[str, Callable[..., Any]]:
+            return {} if dialect.is_async else driver.checked_methods(target, type(raw), self._check_own)
 
-        shadow(pooled, commit=partial(self._roll_back_and_refuse, pooled))
-        if connection.dialect.name == "sqlite":
-            note_commit = partial(self._note, _COMMIT)
-            seals.enter_context(driver.sqlite_commit_denied(raw, note_commit, self._note_rollback, await_only))
+        seals.shadow(pooled, commit=partial(self._roll_back_and_refuse, pooled), **cursors(pooled))
+        if dialect.name == "sqlite":
+            seal = pooled.info.get(_SQLITE_SEAL) or pooled.info.setdefault(_SQLITE_SEAL, driver.SQLiteSeal())
+            seals.append(seal.deny_commit(raw, partial(self._note, _COMMIT), self._note_rollback, await_only))
         elif hasattr(raw, "__dict__") and hasattr(raw, "rollback"):
-            refuse = partial(self._refuse, _COMMIT)
-            shadow(raw, commit=refuse, begin=refuse, rollback=partial(self._note_rollback, raw.rollback))
+            rollback = partial(self._note_rollback, raw.rollback)
+            seals.shadow(raw, commit=refuse, begin=refuse, rollback=rollback, **cursors(raw))
 
-    def _check_own(self, connection: Connection, statement: str) -> None:
+    def _check_own(self, statement: str) -> None:
+        connection = self.connection
         effects = effects_of(statement, connection.dialect.name)
         if effects.ends_transaction:
             self._refuse(ENDING_STATEMENT)

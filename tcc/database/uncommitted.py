@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from sqlalchemy.util.concurrency import in_greenlet
 
 from tcc import sql
 from tcc.database import watch
-from tcc.dbapi.driver import shadowed
+from tcc.dbapi.driver import Undo
 from tcc.dbapi.statements import effects_of
 from tcc.errors import Pending
 from tcc.failures import TransactionBroken
@@ -38,8 +38,14 @@ def no_lost_writes() -> Iterator[None]:
     They are rolled back, also when the code raises, so that a later user of the session does not commit them.
     """
     uncommitted = Uncommitted(_STEP_REMEDY)
-    with uncommitted.checked(owns_thread=True), watch.watching(uncommitted):
-        yield
+    uncommitted.follow_sessions_of_thread()
+    try:
+        with uncommitted:
+            yield
+    except BaseException as error:
+        uncommitted.finish(error)
+        raise
+    uncommitted.finish(None)
 
 
 class Uncommitted(watch.Watch):
@@ -51,25 +57,23 @@ class Uncommitted(watch.Watch):
         self._sessions: dict[Session, set[int]] = {}  # Each with the objects that were changed before the function.
         self._writers: dict[Connection, RootTransaction | None] = {}  # Each with the transaction that wrote last.
         self._closed_unsaved = False
-        self._undo = ExitStack()
+        self._undo = Undo()
 
-    @contextmanager
-    def checked(self, owns_thread: bool) -> Iterator[None]:
-        """With `owns_thread`, nothing else runs on this thread meanwhile, so any change to its sessions counts."""
+    def follow_sessions_of_thread(self) -> None:
+        """Call it first if nothing else runs on this thread meanwhile, so that any change to its sessions counts."""
+        # Changing an object that was loaded earlier fires no event.
+        for session in [*watch.sessions_of_thread()]:
+            if session is not self._own and session.in_transaction():
+                self._follow(session, _changed(session))
+
+    def finish(self, error: BaseException | None) -> None:
+        """Roll back what is unsaved. Raise if there is any, unless the function has failed anyway."""
+        if not (self._undo or self._sessions):
+            return
         with self._undo:
-            # Changing an object that was loaded earlier fires no event.
-            for session in list(watch.sessions_of_thread()) if owns_thread else ():
-                if session is not self._own and session.in_transaction():
-                    self._follow(session, _changed(session))
-            try:
-                yield
-            except Pending:
-                self._raise_if_unsaved()
-                raise
-            except BaseException:
-                self._roll_back()
-                raise
-            self._raise_if_unsaved()
+            is_unsaved = self._roll_back() or self._closed_unsaved
+        if is_unsaved and (error is None or isinstance(error, Pending)):
+            raise UncommittedWrites(f"writes to a session or connection were never committed: {self._remedy}")
 
     def on_session(self, session: Session) -> None:
         if session is not self._own and session not in self._sessions:
@@ -82,7 +86,7 @@ class Uncommitted(watch.Watch):
         if connection not in self._writers and (effects.writes or effects.may_write):
             self._writers[connection] = None
             event.listen(connection, "after_cursor_execute", self._note_write)
-            self._undo.callback(event.remove, connection, "after_cursor_execute", self._note_write)
+            self._undo.append(partial(event.remove, connection, "after_cursor_execute", self._note_write))
             self._check_at_close(connection, partial(self._has_written, connection))
 
     def _follow(self, session: Session, changed_before: set[int]) -> None:
@@ -100,7 +104,7 @@ class Uncommitted(watch.Watch):
             close()
 
         if "close" not in vars(target):
-            self._undo.enter_context(shadowed(target, close=checked_close))
+            self._undo.shadow(target, close=checked_close)
 
     def _note_write(self, connection: Connection, cursor: Any, statement: str, *_: Any) -> None:
         effects = effects_of(statement, connection.dialect.name)
@@ -123,10 +127,6 @@ class Uncommitted(watch.Watch):
     def _is_unsaved(self, session: Session) -> bool:
         connections = (connection for connection in self._writers if watch.session_of(connection) is session)
         return any(map(self._has_written, connections)) or bool(_changed(session) - self._sessions[session])
-
-    def _raise_if_unsaved(self) -> None:
-        if self._roll_back() or self._closed_unsaved:
-            raise UncommittedWrites(f"writes to a session or connection were never committed: {self._remedy}")
 
     def _roll_back(self) -> bool:
         """Roll back whatever has unsaved writes, and say whether anything had."""

@@ -7,10 +7,10 @@ the handler runs, so other threads and tasks pay one look-up for each statement.
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from functools import cache
+from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 from sqlalchemy import Connection, Engine, Pool, event
@@ -23,9 +23,21 @@ _MAX_SETTINGS = 32
 
 
 class Watch:
-    """Is told what a function does, and may raise to stop it. This base class allows everything."""
+    """Is told what a function does, and may raise to stop it. This base class allows everything.
+
+    Inside its `with` block, it replaces the watch of any caller.
+    """
 
     is_open = True  # A task that the function started keeps its context, and may outlive it.
+    _token: "Token[Watch | None]"
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.is_open = False
+        _current.reset(self._token)
 
     def on_statement(self, connection: Connection, statement: str) -> None:
         pass
@@ -64,18 +76,6 @@ _current: ContextVar[Watch | None] = ContextVar("tcc_watch", default=None)
 _begun: ContextVar[tuple[int, WeakSet[Session]] | None] = ContextVar("tcc_sessions", default=None)
 _sessions: WeakKeyDictionary[Connection, ref[Session]] = WeakKeyDictionary()
 _settings: WeakKeyDictionary[Connection, deque[tuple[str, Any]]] = WeakKeyDictionary()
-
-
-@contextmanager
-def watching(watch: Watch) -> Iterator[None]:
-    """Inside, `watch` replaces that of any caller."""
-    _listen_to_django()
-    token = _current.set(watch)
-    try:
-        yield
-    finally:
-        watch.is_open = False
-        _current.reset(token)
 
 
 def current() -> Watch | None:
@@ -159,13 +159,18 @@ def _is_users(connection: Connection) -> bool:
         return False
 
 
-def _listen_to_django() -> None:
+def listen_to_django() -> None:
     """Django has connections for each thread: this thread's are wrapped now, and the others when they connect."""
     if (django := sys.modules.get("django.db")) and (signals := sys.modules.get("django.db.backends.signals")):
-        signals.connection_created.connect(_wrap_django)
+        _wrap_new_connections(signals.connection_created)
         if sys.modules["django.conf"].settings.configured:
             for connection in django.connections.all():
                 _wrap_django(connection)
+
+
+@cache
+def _wrap_new_connections(signal: Any) -> None:
+    signal.connect(_wrap_django)
 
 
 def _wrap_django(connection: Any, **_: Any) -> None:

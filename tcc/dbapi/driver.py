@@ -4,6 +4,7 @@ import sqlite3
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 # PostgreSQL runs the query of such a cursor at commit, where the cast fails and rolls the transaction back.
@@ -12,18 +13,30 @@ _DECLARE_SEAL = (
 )
 
 
-@contextmanager
-def shadowed(target: object, **methods: object) -> Iterator[None]:
-    """Replace methods or attributes of one object for a while."""
-    attributes = vars(target)
-    earlier = {name: attributes[name] for name in methods if name in attributes}
-    attributes.update(methods)
-    try:
-        yield
-    finally:
-        for name in methods:
-            attributes.pop(name, None)
-        attributes.update(earlier)
+class Undo(list[Callable[[], object]]):
+    """Callbacks that run in reverse order when the block ends. Each call needs several, and ExitStack is slow."""
+
+    def __enter__(self) -> "Undo":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self:
+            self.pop()()
+
+    def shadow(self, target: object, **methods: object) -> None:
+        """Replace methods or attributes of one object until the block ends."""
+        attributes = target.__dict__
+        earlier = None if attributes.keys().isdisjoint(methods) else attributes.copy()
+        attributes |= methods
+        self.append(partial(_restore, attributes, methods, earlier))
+
+
+def _restore(attributes: dict[str, object], names: dict[str, object], earlier: dict[str, object] | None) -> None:
+    for name in names:
+        if earlier and name in earlier:
+            attributes[name] = earlier[name]
+        elif name in attributes:
+            del attributes[name]
 
 
 class CheckedCursor:
@@ -34,7 +47,7 @@ class CheckedCursor:
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._cursor, name)
-        return checked(attribute, self._check, name) if name in _RUNNERS else attribute
+        return partial(_run_checked, attribute, self._check, name) if name in _RUNNERS else attribute
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._cursor, name, value)
@@ -61,33 +74,32 @@ _RUNNERS = {
     "copy": "{}",
     "callproc": "CALL {}",
 }
+_SELF_REPORTING = ("sqlalchemy.", "django.", "tcc.database.direct", __name__)  # They show their statements themselves.
+_runners_of: dict[type, list[str]] = {}
 
 
-def checked(run: Callable[..., Any], check: Callable[[str], None], name: str) -> Callable[..., Any]:
-    def run_checked(*arguments: Any, **options: Any) -> Any:
-        statement = arguments[0] if arguments else options.get("query", "")
-        if hasattr(statement, "as_string") and hasattr(run, "__self__"):  # Composed with psycopg.sql.
-            statement = statement.as_string(run.__self__)
-        check(_RUNNERS[name].format(statement.decode(errors="replace") if isinstance(statement, bytes) else statement))
-        return run(*arguments, **options)
+def checked_methods(connection: Any, driver_class: type, check: Callable[[str], None]) -> dict[str, Callable[..., Any]]:
+    """Replacements for the methods through which a blocking connection, or a pool's proxy for it, runs SQL."""
+    if driver_class not in _runners_of:
+        _runners_of[driver_class] = [name for name in _RUNNERS if hasattr(connection, name)]
+    methods: dict[str, Callable[..., Any]] = {"cursor": partial(_open_cursor, connection.cursor, check)}
+    for name in _runners_of[driver_class]:
+        methods[name] = partial(_run_checked, getattr(connection, name), check, name)
+    return methods
 
-    return run_checked
+
+def _open_cursor(open_cursor: Callable[..., Any], check: Callable[[str], None], /, *given: Any, **options: Any) -> Any:
+    opened = open_cursor(*given, **options)
+    is_seen = sys._getframe(1).f_globals.get("__name__", "").startswith(_SELF_REPORTING)
+    return opened if is_seen else CheckedCursor(opened, check)
 
 
-def checked_methods(connection: Any, check: Callable[[str], None]) -> dict[str, Callable[..., Any]]:
-    """Replacements for the methods through which a blocking connection runs SQL."""
-    open_cursor = connection.cursor
-
-    def cursor(*arguments: Any, **options: Any) -> Any:
-        opened = open_cursor(*arguments, **options)
-        # The libraries report their own statements.
-        is_seen = sys._getframe(1).f_globals.get("__name__", "").startswith(("sqlalchemy.", "django.", __name__))
-        return opened if is_seen else CheckedCursor(opened, check)
-
-    shortcuts = {
-        name: checked(getattr(connection, name), check, name) for name in _RUNNERS if hasattr(connection, name)
-    }
-    return {"cursor": cursor, **shortcuts}
+def _run_checked(run: Any, check: Callable[[str], None], name: str, /, *given: Any, **options: Any) -> Any:
+    statement = given[0] if given else options.get("query", "")
+    if hasattr(statement, "as_string") and hasattr(run, "__self__"):  # Composed with psycopg.sql.
+        statement = statement.as_string(run.__self__)
+    check(_RUNNERS[name].format(statement.decode(errors="replace") if isinstance(statement, bytes) else statement))
+    return run(*given, **options)
 
 
 @contextmanager
@@ -105,34 +117,45 @@ def postgres_commit_denied(
         on_ended()
 
 
-@contextmanager
-def sqlite_commit_denied(
-    driver: Any,
-    on_commit: Callable[[], object],
-    on_rollback: Callable[[], object],
-    wait: Callable[[Any], object] | None = None,
-) -> Iterator[None]:
+class SQLiteSeal:
     """The methods of sqlite3's connection cannot be replaced, but SQLite asks before it prepares a statement.
 
-    `wait` awaits the calls of an async driver.
+    Installing an authorizer makes SQLite prepare every cached statement again. So there is one for each connection,
+    and it is installed again only if a COMMIT may be among those statements.
     """
 
-    def authorize(action: int, operation: str | None, *_: object) -> int:
+    def __init__(self) -> None:
+        self._listeners: tuple[Callable[[], object], Callable[[], object]] | None = None
+        self._endings = 0  # Prepared since the last handler. The first ended its transaction, and is not cached.
+
+    def deny_commit(
+        self,
+        driver: Any,
+        on_commit: Callable[[], object],
+        on_rollback: Callable[[], object],
+        wait: Callable[[Any], object] | None = None,
+    ) -> Callable[[], None]:
+        """Return the function that allows commits again. `wait` awaits the calls of an async driver."""
+        if self._endings != 1 and (pending := driver.set_authorizer(self._authorize)) is not None and wait:
+            wait(pending)
+        self._listeners = on_commit, on_rollback
+        return partial(self._allow_commit, driver)
+
+    def _allow_commit(self, driver: Any) -> None:
+        self._listeners, self._endings = None, 2
+        with suppress(sqlite3.ProgrammingError, ValueError):  # It was closed meanwhile.
+            if driver.in_transaction:
+                self._endings = 0
+
+    def _authorize(self, action: int, operation: str | None, *_: object) -> int:
         if action != sqlite3.SQLITE_TRANSACTION or operation == "BEGIN":
             return sqlite3.SQLITE_OK
+        if self._listeners is None:
+            self._endings += 1
+            return sqlite3.SQLITE_OK
+        on_commit, on_rollback = self._listeners
         if operation == "ROLLBACK":
             on_rollback()
             return sqlite3.SQLITE_OK
         on_commit()
         return sqlite3.SQLITE_DENY
-
-    def install(authorizer: Callable[..., int] | None) -> None:
-        if (pending := driver.set_authorizer(authorizer)) is not None and wait:
-            wait(pending)
-
-    install(authorize)
-    try:
-        yield
-    finally:
-        with suppress(sqlite3.ProgrammingError, ValueError):  # It was closed meanwhile.
-            install(None)

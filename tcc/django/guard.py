@@ -39,8 +39,8 @@ class Guard:
 
     def run(self, work: Callable[[Any], T]) -> T:
         """Call `work` with a connection that cannot commit. Raises if the transaction did not last."""
-        with ExitStack() as seals:
-            self._seal(seals)
+        with driver.Undo() as seals, ExitStack() as blocks:
+            self._seal(seals, blocks)
             try:
                 result = work(self.connection)
             except Exception as error:
@@ -92,26 +92,27 @@ class Guard:
             if obstacle := mysql_catalog.find_obstacle(connection, query, effects, self._external_effects):
                 self._refuse(obstacle)
 
-    def _seal(self, seals: ExitStack) -> None:
+    def _seal(self, seals: driver.Undo, blocks: ExitStack) -> None:
         own, raw = self.connection, self.connection.connection
         commit, rollback = partial(self._refuse, _COMMIT), partial(self._refuse, _BROKEN)
-        seals.enter_context(driver.shadowed(own, commit=commit, rollback=rollback, close=rollback))
+        seals.shadow(own, commit=commit, rollback=rollback, close=rollback)
         if own.vendor == "sqlite":
-            notes = partial(self._note, _COMMIT), partial(self._note, _BROKEN)
-            seals.enter_context(driver.sqlite_commit_denied(raw, *notes))
+            if vars(own).get("_tcc_seal", (None,))[0] is not raw:
+                own._tcc_seal = raw, driver.SQLiteSeal()
+            seals.append(own._tcc_seal[1].deny_commit(raw, partial(self._note, _COMMIT), partial(self._note, _BROKEN)))
         elif hasattr(raw, "__dict__"):
-            cursors = driver.checked_methods(raw, partial(self._check, own))
-            seals.enter_context(driver.shadowed(raw, commit=commit, begin=commit, rollback=rollback, **cursors))
+            cursors = driver.checked_methods(raw, type(raw), partial(self._check, own))
+            seals.shadow(raw, commit=commit, begin=commit, rollback=rollback, **cursors)
         else:  # psycopg2.
-            seals.enter_context(driver.postgres_commit_denied(partial(execute, own), lambda _: not raw.closed, commit))
+            blocks.enter_context(driver.postgres_commit_denied(partial(execute, own), lambda _: not raw.closed, commit))
         for connection in connections.all():
             _wrap(connection)
             open_cursor = partial(self._open_cursor, connection, connection.create_cursor)
-            seals.enter_context(driver.shadowed(connection, create_cursor=open_cursor))
+            seals.shadow(connection, create_cursor=open_cursor)
         if "sqlalchemy" in sys.modules:  # Otherwise the handler has no engine to write through.
-            from tcc.database.watch import ForeignWatch, watching
+            from tcc.database.watch import ForeignWatch
 
-            seals.enter_context(watching(ForeignWatch(partial(self.check_outside, "through SQLAlchemy"))))
+            blocks.enter_context(ForeignWatch(partial(self.check_outside, "through SQLAlchemy")))
 
     def _open_cursor(self, connection: Any, create: Callable[..., Any], name: str | None = None) -> Any:
         """Django's wrappers do not see `callproc`, `copy` or `executescript`."""

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from django.db import Error, transaction
 
 from tcc.dbapi import galera, priority
-from tcc.dbapi.driver import shadowed
+from tcc.dbapi.driver import Undo
 from tcc.dbapi.messages import NO_JOURNAL
 from tcc.dbapi.retries import Failure, Retries, failure_of
 from tcc.django.tables import execute, rows_of
@@ -84,15 +85,22 @@ class Attempts:
         self._is_galera = connection._tcc_prepared[1]
         if connection.vendor == "sqlite":
             # A transaction that reads first would fail, not wait, when it meets another writer.
-            stack.enter_context(shadowed(connection, transaction_mode="IMMEDIATE"))
+            stack.enter_context(Undo()).shadow(connection, transaction_mode="IMMEDIATE")
         if self._serializable and retries.needs_priority and connection.vendor == "mysql":
             stack.callback(_release_priority, connection)
-        stack.enter_context(transaction.atomic(connection.alias))
+        if self._serializable and connection.Database.__name__ == "psycopg":
+            # psycopg then names the level in its BEGIN, which saves a round trip.
+            restore = partial(_set_level, self._driver, self._driver.isolation_level)
+            stack.callback(restore)
+            _set_level(self._driver, priority.PSYCOPG_SERIALIZABLE)
+            stack.enter_context(transaction.atomic(connection.alias))
+            connection.on_commit(restore)  # Before the handler's own callbacks.
+        else:
+            stack.enter_context(transaction.atomic(connection.alias))
+            if self._serializable:
+                execute(connection, priority.SET_SERIALIZABLE)
         if self._serializable:
-            execute(connection, "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
-            query = priority.claim_query if retries.needs_priority else priority.is_free_query
-            if not rows_of(connection, query(connection.vendor))[0][0] and retries.gives_way:
-                raise priority.GiveWay
+            retries.give_way_if_needed(connection.vendor, lambda query: rows_of(connection, query)[0][0])
 
     def _drop_if_unusable(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         """Django keeps a connection that was lost while idle, if it fails before the transaction has begun."""
@@ -111,6 +119,11 @@ def _prepare(connection: Any) -> bool:
     if is_galera := connection.vendor == "mysql" and bool(rows_of(connection, galera.FIND_GALERA)):
         execute(connection, galera.WAIT_FOR_OTHER_NODES)
     return bool(is_galera)
+
+
+def _set_level(driver: Any, level: int | None) -> None:
+    if not driver.closed and driver.isolation_level != level:
+        driver.isolation_level = level
 
 
 def _release_priority(connection: Any) -> None:
