@@ -102,16 +102,12 @@ def blocking_session(session: Any) -> Session:
     return blocking
 
 
-def checked_connection(session: Any, statement: str) -> Connection:
-    """The session's connection, for a statement that `direct` will run. A handler's guard checks it like any other."""
-    guard = watch.current()
-    blocking = blocking_session(session)
-    if not isinstance(guard, Guard) or guard.session is not blocking:
-        return blocking.connection()
-    if guard.connection.closed:
-        raise TransactionBroken
-    guard.on_statement(guard.connection, statement)
-    return guard.connection
+def checked_connection(session: Any) -> tuple[Connection, Callable[[str], str]]:
+    """The session's connection, and a function that shows a statement for `direct` to the running handler's guard."""
+    guard, blocking = watch.current(), blocking_session(session)
+    if isinstance(guard, Guard) and guard.session is blocking:
+        return guard.connection, guard.checked
+    return blocking.connection(), str
 
 
 def _failure_of(error: Exception) -> Failure | None:

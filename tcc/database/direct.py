@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, text
+from sqlalchemy import Connection, Dialect, Table, text
 
 _CURSORS = "tcc_cursors"
 
@@ -16,6 +16,13 @@ def execute(connection: Connection, statement: str, values: Mapping[str, Any] | 
 
 def rows_of(connection: Connection, statement: str, values: Mapping[str, Any] | None = None) -> Sequence[Any]:
     return _run(connection, statement, values, fetches=True)[0]
+
+
+def table_name(dialect: Dialect, schema: str | None, table: Table) -> str:
+    """The name for a statement. `schema` comes from `Connection.schema_for_object`, which applies a tenant's map."""
+    prefix = f"{dialect.identifier_preparer.quote_schema(schema)}." if schema else ""
+    # Compiling the statement would double a percent sign again, and take a colon for a parameter.
+    return prefix.replace("%%", "%").replace(":", r"\:") + table.name
 
 
 def _run(

@@ -67,6 +67,13 @@ class Guard(Uncommitted):
         self.finish(None)
         return result
 
+    def checked(self, statement: str) -> str:
+        """Return the statement, if it may run on the handler's connection."""
+        if self.connection.closed:
+            self._refuse(str(TransactionBroken()))
+        self._check_own(statement)
+        return statement
+
     def on_statement(self, connection: Connection, statement: str) -> None:
         if connection is self.connection:
             self._check_own(statement)

@@ -9,7 +9,8 @@ from django.core.management import call_command
 from django.db import DEFAULT_DB_ALIAS, Error, close_old_connections, connections
 
 from tcc.barrier.rules import BarrierCall
-from tcc.barrier.sql import HORIZONS, ROWS, SQLBackend
+from tcc.barrier.sql import SQLBackend
+from tcc.barrier.tables import HORIZONS, ROWS
 from tcc.dbapi import errors
 from tcc.dbapi.priority import RetryQueue
 from tcc.dbapi.retries import run_with_retries

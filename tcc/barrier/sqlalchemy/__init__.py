@@ -1,6 +1,6 @@
 """The barrier's backend for SQLite, PostgreSQL and MySQL, through SQLAlchemy."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import MetaData
@@ -10,7 +10,7 @@ from tcc import sql
 from tcc.barrier.rules import BarrierCall
 from tcc.barrier.sql import SQLBackend
 from tcc.barrier.sqlalchemy.schema import define_tables
-from tcc.barrier.sqlalchemy.tables import SQLAlchemyTables, Statements
+from tcc.barrier.sqlalchemy.tables import SQLAlchemyTables
 from tcc.database import Database, blocking_session, watch
 from tcc.database.guard import Guard
 
@@ -27,16 +27,9 @@ class SQLAlchemyBackend(SQLBackend):
         self.database = Database(source, serializable=serializable, external_effects=external_effects)
         self.is_async, self.serializable, self.external_effects = self.database.is_async, serializable, external_effects
         self._schema = define_tables(MetaData() if metadata is None else metadata)
-        self._statements = Statements(*self._schema)
 
     def transact(self, work: Callable[[Any], T], runs_handler: bool = True) -> T:
         return self.database.transact(work) if runs_handler else self.database.bookkeep(work)
-
-    def update(self, session: Any, call: BarrierCall, changes: Mapping[str, str | None]) -> bool:
-        found = super().update(session, call, changes)
-        if not found:  # A second run is refused before its writes can fail on a unique key.
-            blocking_session(session).flush()
-        return found
 
     def cumulative_writes(self, session: Any, call: BarrierCall) -> list[str]:
         blocking_session(session).flush()
@@ -64,4 +57,4 @@ class SQLAlchemyBackend(SQLBackend):
         self.database.sleep(seconds)
 
     def _tables(self, session: Any) -> SQLAlchemyTables:
-        return SQLAlchemyTables(self._statements, blocking_session(session).connection())
+        return SQLAlchemyTables(self._schema, session)

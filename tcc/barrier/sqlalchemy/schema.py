@@ -4,7 +4,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, St
 from sqlalchemy.dialects import mysql
 
 from tcc import sql
-from tcc.barrier.sql import HORIZONS, KEY, ROWS
+from tcc.barrier.tables import HORIZONS, KEY, ROWS
 
 
 def define_tables(metadata: MetaData) -> tuple[Table, Table]:

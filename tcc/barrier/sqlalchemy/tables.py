@@ -1,95 +1,39 @@
-"""The barrier's statements, built once for a backend's tables."""
+"""Runs the barrier's statements on a SQLAlchemy connection."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Executable, Table, and_, bindparam, func, or_, select, tuple_
+from sqlalchemy import Dialect, Table, text
+from sqlalchemy.exc import IntegrityError
 
-from tcc import sql
-from tcc.barrier.backend import Hold
-from tcc.barrier.rules import CHOREOGRAPHY_RUN, FINISHED, Row, State
-from tcc.barrier.sql import CLAIM_RUN, HORIZONS, KEY, ROWS, SHARED_HORIZON_ID, Query, Values
-
-
-class Statements:
-    def __init__(self, rows: Table, horizons: Table) -> None:
-        self.tables = {ROWS: rows, HORIZONS: horizons}
-        has_key = and_(*(rows.c[name] == bindparam(f"key_{name}") for name in KEY))
-        row = select(*rows.c[Row._fields]).where(has_key)
-        other = rows.alias("other").c
-        live = select(other.run).where(
-            other.transaction_id == bindparam("key_transaction_id"),
-            other.participant + "" == bindparam("own_name"),
-            other.state != State.CANCELLED.value,
-        )
-        live_row = live.where(other.run == bindparam("key_run"), other.branch == bindparam("key_branch"))
-        other_runs = live.where(other.run != bindparam("key_run"), other.run != CHOREOGRAPHY_RUN)
-        is_own = horizons.c.id == bindparam("own_id")
-        applies = or_(horizons.c.id == SHARED_HORIZON_ID, is_own)
-        horizon = select(func.coalesce(func.max(horizons.c.started_ms), 0)).where(applies)
-        behind = horizons.update().where(is_own, horizons.c.started_ms < bindparam("horizon_ms"))
-        self.queries: dict[Query, Executable] = {
-            Query.LOCK_ROW: row.with_for_update(),
-            Query.SHARE_ROW: row.with_for_update(read=True),
-            Query.SHARE_IF_LIVE: live_row.with_for_update(read=True),
-            Query.OTHER_RUNS: other_runs,
-            Query.OTHER_RUNS_ON_MYSQL: other_runs.where(other.run < CLAIM_RUN).with_for_update(skip_locked=True),
-            Query.HORIZON: horizon,
-            Query.SHARE_HORIZONS: select(horizons.c.started_ms).where(applies).with_for_update(read=True),
-            Query.HISTORY: select(horizon.scalar_subquery(), other_runs.exists()),
-            Query.ADVANCE_HORIZON: behind.values(started_ms=bindparam("horizon_ms")),
-            Query.DELETE_ROW: rows.delete().where(has_key),
-            Query.DELETE_CLAIM: rows.delete().where(has_key, rows.c.result == bindparam("owner")),
-        }
-        self.update = rows.update().where(has_key)
-        self.update_and_find_run = self.update.returning(other_runs.exists())
-        self.is_finished = or_(
-            *(and_(rows.c.state == state.value, rows.c.is_saga == is_saga) for state, is_saga in FINISHED)
-        )
+from tcc.barrier.tables import Statements, Tables, Values
+from tcc.database import checked_connection, direct
+from tcc.dbapi import MYSQL_DIALECTS, errors
 
 
-class SQLAlchemyTables:
-    """`tcc.barrier.sql.Tables` on a SQLAlchemy connection."""
+class SQLAlchemyTables(Tables):
+    def __init__(self, schema: tuple[Table, Table], session: Any) -> None:
+        self._connection, self._check = checked_connection(session)
+        rows, horizons = schema
+        self.sql = _statements(self._connection.dialect, self._connection.schema_for_object(rows), rows, horizons)
 
-    def __init__(self, statements: Statements, connection: Connection) -> None:
-        self.dialect = "mysql" if sql.is_mysql(connection) else connection.dialect.name
-        self._statements = statements
-        self._connection = connection
+    def read(self, statement: str, values: Values) -> Sequence[Any]:
+        return direct.rows_of(self._connection, self._check(statement), values)
 
-    def read(self, query: Query, values: Values) -> Sequence[Any]:
-        return self._connection.execute(self._statements.queries[query], values).all()
+    def write(self, statement: str, values: Values) -> int:
+        try:
+            return direct.execute(self._connection, self._check(statement), values)
+        except IntegrityError as error:
+            if errors.is_mysql_duplicate(error.orig):
+                return 0
+            raise
 
-    def write(self, query: Query, values: Sequence[Values]) -> None:
-        self._connection.execute(self._statements.queries[query], values)
+    def write_many(self, statement: str, values: Sequence[Values]) -> None:
+        self._connection.execute(text(statement), values)
 
-    def insert_if_absent(self, table: str, values: Values) -> bool:
-        return sql.insert_if_absent(self._connection, self._statements.tables[table], values)
 
-    def update(self, key: Values, changes: Values) -> bool:
-        return self._connection.execute(self._statements.update, {**key, **changes}).rowcount > 0
-
-    def update_and_find_run(self, values: Values, changes: Values) -> bool | None:
-        found: bool | None = self._connection.scalar(self._statements.update_and_find_run, {**values, **changes})
-        return found
-
-    def holds(self, participant: str, limit: int, after: Hold | None, finished: bool) -> list[Hold]:
-        order = self._statements.tables[ROWS].c[Hold._fields[:4]]
-        conditions = [] if finished else [~self._statements.is_finished]
-        if after:  # The first condition lets every database start from the index.
-            conditions += [order.started_ms >= after.started_ms, tuple_(*order) > after[:4]]
-        return self._list(participant, conditions, list(order), limit)
-
-    def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> Sequence[Any]:
-        columns = self._statements.tables[ROWS].c
-        own = select(*columns[Hold._fields], *columns[Row._fields]).where(columns.participant + "" == participant)
-        return self._connection.execute(own.where(columns.transaction_id.in_(transaction_ids))).all()
-
-    def finished(self, participant: str, from_ms: int, before_ms: int, limit: int) -> list[Hold]:
-        started_ms = self._statements.tables[ROWS].c.started_ms
-        conditions = [self._statements.is_finished, started_ms.between(from_ms, before_ms - 1)]
-        return self._list(participant, conditions, [started_ms], limit)
-
-    def _list(self, participant: str, where: list[ColumnElement[bool]], order: list[Any], limit: int) -> list[Hold]:
-        columns = self._statements.tables[ROWS].c
-        own = select(*columns[Hold._fields]).where(columns.participant == participant, columns.run != CHOREOGRAPHY_RUN)
-        return [Hold(*row) for row in self._connection.execute(own.where(*where).order_by(*order).limit(limit))]
+@lru_cache(maxsize=256)
+def _statements(dialect: Dialect, schema: str | None, *tables: Table) -> Statements:
+    names = (direct.table_name(dialect, schema, table) for table in tables)
+    return Statements("mysql" if dialect.name in MYSQL_DIALECTS else dialect.name, *names)
