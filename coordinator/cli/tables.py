@@ -70,7 +70,9 @@ def _facts(view: View) -> list[tuple[str, object]]:
         ("id", view["id"]),
         ("mode", view["mode"]),
         ("machine", machine and f"{machine['name']} version {machine['version']}, status {machine['status']}"),
+        ("saga", not machine and "name" in view and f"{view['name']} version {view['version']}"),
         ("state", _state(view)),
+        ("input", "input" in view and _json(view["input"])),
         ("labels", ", ".join(f"{key}:{value}" for key, value in view.get("labels", {}).items())),
         ("reason", _reason(view)),
         ("team", view.get("team")),
@@ -87,6 +89,7 @@ def _facts(view: View) -> list[tuple[str, object]]:
 
 def _branch_rows(branch: View) -> list[Sequence[object]]:
     facts = {"url": branch["url"], **branch["operations"]}
+    facts |= {name: branch.get(name) for name in ("signal", "sleep", "until", "when", "for_each")}
     facts |= {name: _json(branch[name]) for name in ("payload", "result") if branch[name] is not None}
     facts |= {"error": branch.get("last_error"), "next attempt": branch.get("next_attempt_at")}
     first, *rest = [f"{name}: {value}" for name, value in facts.items() if value] or [""]

@@ -17,7 +17,7 @@ LARGEST_PAGE = 1000
 _yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on all that a filter matches.")
 
 
-def _id(text: str) -> str:
+def read_id(text: str) -> str:
     if not is_name(text):
         raise click.BadParameter(f"an id is {NAME_RULE}")
     return text
@@ -25,7 +25,7 @@ def _id(text: str) -> str:
 
 def _bulk(command: Command) -> Command:
     command = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")(command)
-    return connected(filtered(click.argument("ids", nargs=-1, type=_id)(command)))
+    return connected(filtered(click.argument("ids", nargs=-1, type=read_id)(command)))
 
 
 @click.command("list")
@@ -55,7 +55,7 @@ def list_(client: Client, filters: dict[str, Any], limit: int, as_json: bool) ->
 
 @click.command()
 @connected
-@click.argument("id", type=_id)
+@click.argument("id", type=read_id)
 def show(client: Client, id: str, as_json: bool) -> None:
     """Show one transaction: its decision, branches, calls and audit trail."""
     view = client.request("GET", f"/v1/transactions/{id}")
@@ -86,12 +86,12 @@ def retry(
     if force:
         if not branch or len(chosen["ids"]) != 1 or any((filters, replace_url, header, input_, chosen["dry_run"])):
             raise click.UsageError("--force takes one id and --branch, and no other option; make a repair first")
-        _report(client.retry(chosen["ids"][0], branch, force=True), f"{branch} is retried", chosen["as_json"])
+        report_change(client.retry(chosen["ids"][0], branch, force=True), f"{branch} is retried", chosen["as_json"])
         return
     participant = filters.pop("participant", None) if chosen["ids"] else filters.get("participant")
     if header and not (branch or participant):
         raise click.UsageError("--header needs --branch or --participant, so that no other service gets it")
-    replacement_input = _json(input_, "--input")
+    replacement_input = read_json(input_, "--input")
     BulkAction(client, "retry", **chosen).run(
         replace_url=replace_url and {"old": replace_url[0], "new": replace_url[1]},
         headers=dict(_header(text, chosen["dry_run"]) for text in header),
@@ -122,7 +122,7 @@ def resolve(client: Client, yes: bool, branch: str, note: str, **chosen: Any) ->
 
 @click.command()
 @connected
-@click.argument("id", type=_id)
+@click.argument("id", type=read_id)
 @click.argument("step")
 @click.option("--result", metavar="JSON", help="The step took effect, with this result. Default: null.")
 @click.option("--refused", metavar="TEXT", help="The step did not take effect and never will, for this reason.")
@@ -135,8 +135,8 @@ def complete(client: Client, id: str, step: str, result: str | None, refused: st
         raise click.UsageError("give --result or --refused, not both")
     if refused == "":
         raise click.UsageError("--refused is empty")
-    transaction = client.complete(id, step, _json(result, "--result"), refused=refused)
-    _report(transaction, f"{step} is {'refused' if refused else 'done'}", as_json)
+    transaction = client.complete(id, step, read_json(result, "--result"), refused=refused)
+    report_change(transaction, f"{step} is {'refused' if refused else 'done'}", as_json)
 
 
 @click.command()
@@ -158,12 +158,12 @@ def erase(client: Client, yes: bool, **chosen: Any) -> None:
     BulkAction(client, "erase", must_confirm=not yes, **chosen).run()
 
 
-def _report(transaction: Transaction, change: str, as_json: bool) -> None:
+def report_change(transaction: Transaction, change: str, as_json: bool) -> None:
     state = f"{transaction.state}, stuck" if transaction.stuck else transaction.state
     remote.report(transaction.raw, as_json, f"{change}, and {transaction.id} is {state}.")
 
 
-def _json(text: str | None, option: str) -> Any:
+def read_json(text: str | None, option: str) -> Any:
     try:
         return None if text is None else exact_json.loads(text.encode(errors="replace"))
     except exact_json.JSONError as error:
