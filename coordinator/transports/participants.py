@@ -32,10 +32,12 @@ class ParticipantSettings(Struct, frozen=True):
         return UrlError("host_not_allowed", f"The participant {self.address} is closed to the team {team}.")
 
     def add_to(self, request: Request) -> None:
+        plan = request.branch.plan
+        if plan.dialect and self.teams is None:  # Such a call may come from a key that every participant knows.
+            return
         replaced = {name.lower() for name in self.headers}
         kept = {name: value for name, value in request.headers.items() if name.lower() not in replaced}
         request.headers, request.hide = kept | self.headers, self.hide
-        plan = request.branch.plan
         if self.secrets and not plan.dialect and not plan.is_foreign(request.operation):
             request.secret = self.secrets[0]
             request.headers[protocol.SIGNATURE_HEADER] = protocol.sign(request.secret, request.headers, request.body)
