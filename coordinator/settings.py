@@ -53,6 +53,11 @@ def _are_grants(grants: tuple[str, ...]) -> None:
         raise marshmallow.ValidationError(str(error)) from None
 
 
+def _are_keys(keys: tuple[str, ...]) -> None:
+    if min(map(len, keys), default=0) < 16:
+        raise marshmallow.ValidationError("A key has at least 16 characters; `openssl rand -hex 32` makes one.")
+
+
 def _setting(default: Any, kind: marshmallow.fields.Field[Any], description: str, secret: bool = False) -> Any:
     return field(default=default, repr=not secret, metadata={"kind": kind, "description": description})
 
@@ -96,6 +101,9 @@ class Settings:
     database: str = _setting("sqlite:///tcc.db", _text(), "SQLAlchemy URL of the store.", secret=True)
     allow_lost_commits: bool = _setting(
         False, marshmallow.fields.Boolean(), "Accept a database server that does not flush its commits to disk."
+    )
+    encryption_key: tuple[str, ...] = _setting(
+        (), _List(validate=_are_keys), "Encrypts transactions in the store. To change it: NEW,CURRENT.", secret=True
     )
     token: str | None = _setting(None, _text(_TOKEN), "Bearer token for the API and the console.", secret=True)
     second_token: str | None = _setting(None, _text(_TOKEN), "Accepted as well, while the token changes.", secret=True)

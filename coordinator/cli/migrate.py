@@ -18,7 +18,8 @@ def migrate(**options: Any) -> None:
     try:
         given = load_settings(**options)
         # The other settings are left out, so that the store does not come to expect them of the servers.
-        open_store(Settings(database=given.database, allow_lost_commits=given.allow_lost_commits)).close()
+        bare = Settings(database=given.database, allow_lost_commits=given.allow_lost_commits)
+        open_store(bare, needs_key=False).close()
     except TCCError as error:
         raise click.ClickException(str(error)) from None
     click.echo(f"The store at {location_of(given.database)} is up to date.")

@@ -25,7 +25,9 @@ def part_numbers(row: Row) -> range:
 
 def decode(row: Row, parts: list[bytes]) -> Loaded | Damaged:
     """Takes the parts that `part_numbers` names, in order."""
+    if is_sealed(row.record) or any(map(is_sealed, parts)):
+        return Sealed(row, parts)
     try:
-        return Sealed(row, parts) if is_sealed(row.record) else Loaded(row, *Opened(row.record).assemble(parts))
+        return Loaded(row, *Opened(row.record).assemble(parts))
     except UNREADABLE as error:
         return Damaged(str(error))

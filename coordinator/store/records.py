@@ -66,7 +66,10 @@ def is_sealed(data: bytes) -> bool:
 
 
 def outline_of(record: bytes) -> bytes:
-    return _encode(_decode_outline(record))
+    try:
+        return _encode(_decode_outline(record))
+    except msgspec.DecodeError:  # A damaged record is written again when its row is flagged.
+        return b"{}"
 
 
 class Layout:

@@ -1,0 +1,120 @@
+"""A store that encrypts records and their parts. All else goes to the store inside it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import structs
+
+from coordinator.store.decoding import Sealed, decode, part_numbers
+from coordinator.store.encryption import cipher, keyring, rotation
+from coordinator.store.encryption.cipher import CannotDecrypt, Key
+from coordinator.store.interface import AsyncStore, Store
+from coordinator.store.nodes import Node
+from coordinator.store.records import SEAL, is_sealed, outline_of
+from coordinator.store.values import Cursor, Damaged, Filter, Listed, Loaded, Result, Row, Write
+
+
+class EncryptedStore:
+    def __init__(self, inner: Store, given: list[Key]) -> None:
+        self.inner = inner
+        self.key: Key | None = None  # The one to write with. None until every coordinator has the first key.
+        self._given = given
+        self._keys = {key.id: key for key in given}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def follow_keyring(self, node: str | None = None) -> list[Node]:
+        """Changes to the first given key if it is new. Returns the coordinators that keep that from happening."""
+        found, first = keyring.read(self.inner), self._given[0]
+        keys = rotation.unlock(found.value, self._given) if found else []
+        self._keys = self._keys | {key.id: key for key in keys}
+        self.key = keys[0] if keys else None
+        if node and any(key.id not in {known.id for known in keys} for key in self._given):
+            rotation.announce(self.inner, node, self._given)
+        if any(key.id == first.id for key in keys):
+            return []
+        if not node:
+            rotation.wait_for_dead_nodes(self.inner, first)
+        if lacking := rotation.lacking(self.inner, first):
+            return lacking
+        rotation.append(self.inner, found, first, self._given)
+        return self.follow_keyring(node)
+
+    def save(self, writes: list[Write]) -> list[Result]:
+        return self.inner.save(self._encrypted(writes))
+
+    def load(self, ids: list[str]) -> list[Loaded | Damaged | None]:
+        return [self.opened(found) if isinstance(found, Sealed) else found for found in self.inner.load(ids)]
+
+    def rows(self, ids: list[str]) -> list[Row]:
+        return list(map(self._readable, self.inner.rows(ids)))
+
+    def page(self, wanted: Filter, cursor: Cursor | None, limit: int) -> tuple[list[Listed], Cursor | None]:
+        found, end = self.inner.page(wanted, cursor, limit)
+        return list(map(Listed.of, self.rows([one.head.id for one in found]))), end
+
+    def attach(self) -> AsyncStore:
+        return _Attached(self.inner.attach(), self._encrypted)
+
+    def for_forked_child(self) -> "EncryptedStore":
+        child = EncryptedStore(self.inner.for_forked_child(), self._given)
+        child.key, child._keys = self.key, self._keys
+        return child
+
+    def opened(self, sealed: Sealed) -> Loaded | Damaged:
+        row = sealed.row
+        try:
+            parts = [
+                cipher.decrypt(self._keys, data[1:], _place_of(row, number)) if is_sealed(data) else data
+                for number, data in zip(part_numbers(row), sealed.parts, strict=True)
+            ]
+            return decode(self._decrypted(row), parts)
+        except CannotDecrypt as error:
+            return Damaged(str(error))
+
+    def _readable(self, row: Row) -> Row:
+        try:
+            return self._decrypted(row)
+        except CannotDecrypt:
+            return row
+
+    def _decrypted(self, row: Row) -> Row:
+        if not is_sealed(row.record):
+            return row
+        outline, _, data = row.record[1:].partition(SEAL)
+        return row._replace(record=cipher.decrypt(self._keys, data, row.id.encode() + outline))
+
+    def _encrypted(self, writes: list[Write]) -> list[Write]:
+        key = self.key
+        return [_encrypt(key, write) for write in writes] if key else writes
+
+
+class _Attached(AsyncStore):
+    def __init__(self, inner: AsyncStore, encrypted: Callable[[list[Write]], list[Write]]) -> None:
+        self.offload = inner.offload
+        self._inner = inner
+        self._encrypted = encrypted
+
+    def save(self, writes: list[Write]) -> "asyncio.Future[list[Result]]":
+        return self._inner.save(self._encrypted(writes))
+
+    async def close(self) -> None:
+        await self._inner.close()
+
+
+def _encrypt(key: Key, write: Write) -> Write:
+    row, extras = write.row, write.extras
+    if is_sealed(row.record):  # It could not be read, and only its row changes.
+        return write
+    outline = outline_of(row.record)
+    record = b"".join((SEAL, outline, SEAL, key.encrypt(row.record, row.id.encode() + outline)))
+    if extras and (parts := extras.encoded.new_parts):
+        parts = [(number, SEAL + key.encrypt(data, _place_of(row, number))) for number, data in parts]
+        extras = structs.replace(extras, encoded=structs.replace(extras.encoded, new_parts=parts))
+    return Write(row._replace(record=record), extras, write.old_tags)
+
+
+def _place_of(row: Row, part: int) -> bytes:
+    return f"{row.run} {part}".encode()
