@@ -12,12 +12,16 @@ from coordinator.web.console import (
     context,
     errors,
     formats,
+    forms,
     machines,
     navigation,
     overview,
+    participants,
     sagas,
+    selection,
     tokens,
     transactions,
+    waiting,
 )
 
 
@@ -25,11 +29,12 @@ def install(app: flask.Flask, settings: Settings, runtime: Callable[[], Runtime]
     app.extensions[context.EXTENSION] = context.Console(settings, runtime)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(formats.FILTERS)
-    app.jinja_env.globals.update(settings=settings, sections=navigation.sections)
+    app.jinja_env.globals.update(settings=settings, sections=navigation.sections, forms=forms.FORMS)
+    app.jinja_env.globals.update(here=selection.here, newer_cursors=selection.newer_cursors)
     console = flask.Blueprint("console", __name__, static_folder="static", template_folder="templates")
     access.protect(console)
     errors.show_errors(console)
-    for part in (access, overview, transactions, actions, sagas, tokens):
+    for part in (access, overview, transactions, waiting, participants, actions, sagas, tokens):
         console.register_blueprint(part.blueprint)
     console.register_blueprint(machines.blueprint, url_prefix="/machines")
     app.register_blueprint(console, url_prefix="/console")

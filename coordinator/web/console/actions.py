@@ -1,6 +1,8 @@
 """Previews an action and then applies it, to exactly the transactions that the preview showed."""
 
+import secrets
 from collections import Counter
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -8,14 +10,13 @@ import flask
 from flask import g, request
 from flask.typing import ResponseReturnValue
 
-from coordinator.monitoring import overview
-from coordinator.service import fields, parsing, queries
-from coordinator.service.operations import bulk, pauses
-from coordinator.service.operations.schemas import ParticipantSchema, bulk_command, calls_of
-from coordinator.store import nodes
-from coordinator.web.console import access, context, formats, sessions, trouble
+from coordinator.identity import Permission
+from coordinator.service import parsing, queries
+from coordinator.service.operations import bulk, planners
+from coordinator.service.operations.schemas import bulk_command, calls_of
+from coordinator.web.console import access, context, formats, once, sessions, trouble
 from coordinator.web.console.forms import FORMS, Field, Form
-from coordinator.web.console.transactions import chosen_filter
+from coordinator.web.console.selection import back, chosen_filter
 from tcc.errors import RequestError
 from tcc.protocol import is_name
 
@@ -33,61 +34,50 @@ class Group(NamedTuple):
     ids: list[str]
 
 
-@blueprint.before_request
-def _need_write_access() -> None:
-    if not g.can_write:
-        raise RequestError(403, "read_only", "This token can only look.")
-
-
 @blueprint.get(f"/actions/<any({', '.join(FORMS)}):name>")
+@access.needs(Permission.REPAIR)
 def prepare(name: str) -> ResponseReturnValue:
     form = FORMS[name]
     if not request.args.getlist("id") and not chosen_filter():
         sessions.leave_notice("warn", "Select some transactions first.")
-        return flask.redirect(_back(), 303)
-    return _page(form, _suggestions(), None) if form.fields else _preview(form, request.args.get("cursor"))
+        return flask.redirect(back(), 303)
+    suggested = _suggestions() if form.fields else {}
+    if form.needs_typing or (form.fields and "branch" not in suggested):
+        return _page(form, suggested, None)
+    return _preview(form, suggested, request.args.get("cursor"))
 
 
 @blueprint.post(f"/actions/<any({', '.join(FORMS)}):name>")
+@access.needs(Permission.REPAIR)
 def submit(name: str) -> ResponseReturnValue:
-    form = FORMS[name]
-    if "previewed" not in request.form:
-        return _preview(form, request.form.get("next") or request.form.get("cursor"))
+    form, posted = FORMS[name], request.form
+    if "previewed" not in posted:
+        return _preview(form, posted, posted.get("next") or posted.get("cursor"))
     try:
-        wanted = _request(form, form.fields + form.last_fields) | {"ids": request.form["previewed"].split()}
-        batch = context.call(lambda engine: bulk.act(engine, bulk_command(form.action, wanted)))
+        wanted = _request(form, form.fields + form.last_fields, posted) | {"ids": posted["previewed"].split()}
+        command, key = bulk_command(form.action, wanted), posted.get("once") or secrets.token_hex()
+        notice = once.obey(key + g.csrf, lambda: _report(form, context.call(lambda engine: bulk.act(engine, command))))
     except RequestError as error:
-        return _preview(form, request.form.get("cursor"), error)
-    notice = _report(form, batch)
-    if request.form.get("next"):
+        return _preview(form, posted, posted.get("cursor"), error)
+    if posted.get("next"):
         g.notice = notice
-        return _preview(form, request.form["next"])
+        return _preview(form, posted, posted["next"])
     sessions.leave_notice(*notice)
-    return flask.redirect(_back(), 303)
+    return flask.redirect(back(), 303)
 
 
-@blueprint.route("/participants/<any(pause, resume):verb>", methods=["GET", "POST"])
-def pause(verb: str) -> ResponseReturnValue:
-    host = fields.load(ParticipantSchema, {"participant": request.values.get("participant", "")})["participant"]
-    if request.method == "POST":
-        context.call(lambda engine: pauses.set_paused(engine, host, paused=verb == "pause"))
-        sessions.leave_notice("good", f"Calls to {host} are {verb}d.")
-        return flask.redirect(_back(), 303)
-    known = {one.participant: one for one in overview.recent_participants(context.store(), context.now())}
-    return flask.render_template("console/pause.html", verb=verb, host=host, health=known.get(host), back=_back())
-
-
-def _preview(form: Form, cursor: str | None, error: RequestError | None = None) -> ResponseReturnValue:
+def _preview(
+    form: Form, given: Mapping[str, str], cursor: str | None, error: RequestError | None = None
+) -> ResponseReturnValue:
     ids, batch = request.values.getlist("id"), None
     selection: dict[str, Any] = {"ids": ids} if ids else {"filter": chosen_filter(), "limit": PREVIEW_SIZE}
     selection |= {"cursor": cursor} if cursor else {}
     try:
-        wanted = _request(form, form.fields) | selection | {"dry_run": True}
+        wanted = _request(form, form.fields, given) | selection | {"dry_run": True}
         batch = context.call(lambda engine: bulk.act(engine, bulk_command(form.action, wanted)))
     except RequestError as refusal:
         error = refusal
-    typed = {field.name: request.form.get(field.name, "").strip() for field in form.fields}
-    return _page(form, typed, batch, cursor, error), error.status if error else 200
+    return _page(form, _values(form.fields, given), batch, cursor, error), error.status if error else 200
 
 
 def _page(
@@ -113,22 +103,22 @@ def _page(
         chosen=chosen_filter(),
         cursor=cursor,
         error=error,
-        paused=nodes.paused_hosts(context.store()),
-        back=_back(),
+        once=secrets.token_urlsafe(),
+        back=back(),
     )
 
 
-def _request(form: Form, asked: tuple[Field, ...]) -> dict[str, Any]:
+def _request(form: Form, asked: tuple[Field, ...], given: Mapping[str, str]) -> dict[str, Any]:
     """Returns the bulk request. For rows that were ticked under a filter, it is limited to that filter's calls."""
-    return form.request(_values(asked)) | {"calls": calls_of(chosen_filter())}
-
-
-def _values(asked: tuple[Field, ...]) -> dict[str, str]:
-    values = {field.name: request.form.get(field.name, "").strip() for field in asked}
+    values = _values(asked, given)
     for field in asked:
         if field.required and not values[field.name]:
             raise RequestError(400, "invalid", "Must not be empty.", field.label)
-    return values
+    return form.request(values) | {"calls": calls_of(chosen_filter())}
+
+
+def _values(asked: tuple[Field, ...], given: Mapping[str, str]) -> dict[str, str]:
+    return {field.name: given.get(field.name, "").strip() for field in asked}
 
 
 def _suggestions() -> dict[str, str]:
@@ -138,8 +128,10 @@ def _suggestions() -> dict[str, str]:
     if not ids:
         page = queries.list_page(store, parsing.list_query(chosen | {"limit": SAMPLE_SIZE}))
         ids = [entry.id for entry in page.transactions]
-    participant = chosen.get("participant") or chosen.get("cause", "").partition(" ")[0] or None
-    found = trouble.first_troubles(store, ids, participant, chosen.get("cause"))
+    participant = parsing.list_query(chosen).participant or chosen.get("cause", "").partition(" ")[0] or None
+    found = [
+        one for case in trouble.cases(ids) if (one := trouble.worst_trouble(case, participant, chosen.get("cause")))
+    ]
     alike = [one for one in found if one.participant == found[0].participant]
     segments = zip(*(one.prefix.split("/") for one in alike), strict=False)
     prefix = "/".join(same[0] for same in takewhile(lambda segment: len(set(segment)) == 1, segments))
@@ -150,13 +142,12 @@ def _suggestions() -> dict[str, str]:
     }
 
 
-def _report(form: Form, batch: bulk.Batch) -> tuple[str, str]:
+def _report(form: Form, batch: bulk.Batch) -> once.Notice:
     others = Counter(result.detail[:REASON_LENGTH] for result in batch.results if result.outcome != "changed")
-    text = f"{form.done} {formats.counted(len(batch.results) - others.total(), 'transaction')}."
-    for detail, number in others.most_common(REASONS_SHOWN):
-        text += f" Not {number:,}: {detail.rstrip('.')}."
-    return "warn" if others else "good", text
-
-
-def _back() -> str:
-    return access.own_page(request.values.get("back"))
+    unsent = sum(result.code == planners.NOT_SENT for result in batch.results)
+    done = len(batch.results) - others.total() - unsent
+    sentences = [f"{form.done} {formats.counted(done, 'transaction')}."] if done or not unsent else []
+    if unsent:
+        sentences.append(f"Repaired {formats.counted(unsent, 'transaction')}, but sent nothing: the calls are held.")
+    sentences += [f"Not {number:,}: {detail.rstrip('.')}." for detail, number in others.most_common(REASONS_SHOWN)]
+    return "warn" if others or unsent else "good", " ".join(sentences)

@@ -1,11 +1,12 @@
 """Jinja filters: numbers, times and JSON as people read them."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from coordinator.web.console import context
 from tcc import exact_json
@@ -17,9 +18,9 @@ _TONES = {
     "busy": ("running", "committing", "trying", "confirming", "held"),
     "warn": (
         *("aborting", "aborted", "cancelling", "compensating", "unknown", "pending", "refused"),
-        *("paused", "failing", "awaited"),
+        *("paused", "failing", "awaited", "undoing", "undone"),
     ),
-    "bad": ("stuck", "overdue"),
+    "bad": ("stuck", "overdue", "undo stuck"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
 
@@ -79,7 +80,24 @@ def sentence(text: object) -> str:
     return f"{words[:1].upper()}{words[1:]}."
 
 
+def with_code(text: str) -> Markup:
+    """Shows the words between backticks as code."""
+    return Markup(re.sub(r"`([\w=: ]{1,40})`", r"<code>\1</code>", str(escape(text))))
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (seconds_of, number, counted, duration, clock, timestamp, ago, pretty_json, tone, sentence)
+    for function in (
+        seconds_of,
+        number,
+        counted,
+        duration,
+        clock,
+        timestamp,
+        ago,
+        pretty_json,
+        tone,
+        sentence,
+        with_code,
+    )
 }

@@ -20,12 +20,18 @@ def _has_tokens() -> bool:
     return context.console().settings.token is not None
 
 
+def follows_sagas() -> bool:
+    """Whether the visitor can see choreographed sagas, which belong to no team."""
+    return bool(context.console().settings.saga_timeout) and flask.g.caller.team is None
+
+
 _SECTIONS = (
     Section("overview", "Overview", "console.overview.index"),
     Section("transactions", "Transactions", "console.transactions.index"),
-    Section("participants", "Participants", "console.overview.participants"),
+    Section("waiting", "Waiting", "console.waiting.index"),
+    Section("participants", "Participants", "console.participants.index"),
     Section("machines", "Machines", "console.machines.index"),
-    Section("sagas", "Choreography", "console.sagas.index", lambda: bool(context.console().settings.saga_timeout)),
+    Section("sagas", "Choreography", "console.sagas.index", follows_sagas),
     Section("audit", "Audit", "console.tokens.audit", _has_tokens),
     Section(
         "tokens", "Tokens", "console.tokens.index", lambda: _has_tokens() and flask.g.caller.may(Permission.ADMINISTER)

@@ -4,97 +4,114 @@ import flask
 from flask import request
 from flask.typing import ResponseReturnValue
 
-from coordinator.compat import registry
-from coordinator.core import views
 from coordinator.core.transitions import State
 from coordinator.core.views import Page, TransactionDetail
+from coordinator.core.waiting import AWAITED
+from coordinator.engine import errors
+from coordinator.identity import Permission
 from coordinator.modes import MODE_NAMES
 from coordinator.monitoring import overview, row_locks
 from coordinator.service import parsing, queries
-from coordinator.service.operations.schemas import FilterSchema
 from coordinator.store import nodes, shared_settings
 from coordinator.store.values import IdPrefix, Listed
-from coordinator.web.console import context, graph, timeline, trouble
+from coordinator.web.console import access, context, graph, search, selection, timeline, trouble
 from tcc import exact_json
 from tcc.errors import RequestError
 from tcc.protocol import is_name
 
 PAGE_SIZE = 50
 BRANCHES_PER_PAGE = 50
-TROUBLES_SHOWN = 5
-_FILTER_KEYS = tuple(FilterSchema().fields)
 
 blueprint = flask.Blueprint("transactions", __name__)
 
 
-def chosen_filter() -> dict[str, str]:
-    return {key: value for key in _FILTER_KEYS if (value := request.values.get(key, "").strip())}
-
-
 @blueprint.get("/transactions")
+@access.needs(Permission.LOOK)
 def index() -> ResponseReturnValue:
-    store, chosen, search = context.store(), chosen_filter(), request.args.get("id", "").strip()
+    store, chosen, text = context.store(), selection.chosen_filter(), request.args.get("id", "").strip()
+    if text and (address := search.page_for(text)):
+        return flask.redirect(address)
     cursor = {"cursor": request.args["cursor"]} if request.args.get("cursor") else {}
-    query = parsing.list_query(chosen | cursor | {"limit": PAGE_SIZE})
-    if search:
-        if id := _named_by(search):
-            return flask.redirect(flask.url_for(".show", id=id))
-        ids = store.find(IdPrefix(search), PAGE_SIZE + 1) if is_name(search) else []
-        found = [Listed.of(row) for row in store.rows(ids)]
-        page = Page([views.list_entry(*one) for one in found[:PAGE_SIZE]], None)
-    else:
-        found, page = [], queries.list_page(store, query)
-    all_causes = overview.causes(store)
+    try:
+        query = parsing.list_query(chosen | cursor | {"limit": PAGE_SIZE})
+        page = _starting_with(text) if text else queries.list_page(store, query)
+    except RequestError as error:  # The form stays, with what was typed.
+        return _list(Page([], None), error=error), error.status
+    if ":" in text and not page.transactions and _is_label(text):
+        return flask.redirect(flask.url_for(".index", label=text))
     causes = [
         cause
-        for cause in all_causes
-        if query.participant in (None, cause.participant) and query.cause in (None, cause.text)
+        for cause in overview.causes(store)
+        if query.participant in (None, cause.participant, cause.participant.rpartition(":")[0])
+        and query.cause in (None, cause.text)
     ]
-    is_about_stuck = query.stuck or query.cause is not None
-    return flask.render_template(
-        "console/transactions.html",
-        page=page,
-        chosen=chosen,
-        search=search,
-        has_more_matches=len(found) > PAGE_SIZE,
+    is_about_stuck, shown = query.stuck or query.cause is not None, page.transactions[:PAGE_SIZE]
+    may_be_undone = {one.id for one in shown if not one.undone_by}
+    return _list(
+        Page(shown, page.next),
+        search=text,
+        has_more_matches=len(page.transactions) > PAGE_SIZE,
         is_about_stuck=is_about_stuck,
-        stuck=sum(cause.transactions for cause in all_causes),
+        stuck=sum(overview.count_stuck(store).values()),
         causes=causes,
-        explained=trouble.explain(store, causes) if is_about_stuck else [],
-        paused=nodes.paused_hosts(store),
+        explained=trouble.explain(causes) if is_about_stuck else [],
+        offers=trouble.offers_for_rows([one.id for one in shown], may_be_undone) if flask.g.can_write else [],
+        paused=[
+            host
+            for host in nodes.paused_hosts(store)
+            if host == query.participant or any(host == cause.participant for cause in causes)
+        ],
         retention=shared_settings.read(store).retention,
-        states=list(State),
-        modes=MODE_NAMES,
     )
 
 
+def _list(page: Page, **values: object) -> str:
+    choices = {"states": list(State), "modes": MODE_NAMES, "awaited": AWAITED}
+    return flask.render_template(
+        "console/transactions.html", page=page, chosen=selection.chosen_filter(), **choices, **values
+    )
+
+
+def _is_label(text: str) -> bool:
+    try:
+        return bool(parsing.list_query({"label": text}).label)
+    except RequestError:
+        return False
+
+
+def _starting_with(prefix: str) -> Page:
+    store = context.store()
+    ids = store.find(IdPrefix(prefix), PAGE_SIZE + 1) if is_name(prefix) else []
+    return Page(queries.list_entries(store, [Listed.of(row) for row in store.rows(ids)]), None)
+
+
 @blueprint.get("/transactions/<id>")
+@access.needs(Permission.LOOK)
 def show(id: str) -> str:
     store = context.store()
-    rules, view = queries.read(store, id), queries.describe(store, id)
+    view, case = queries.describe(store, id), next(trouble.cases([id]), None)
+    if case is None:
+        raise errors.not_found(id)
     # A sweep may flag a row whose record it cannot work on.
-    flagged = None if view.stuck else next((one.cause for one in store.rows([id])), None)
+    flagged = None if any(one.progress.stuck for one in case.troubles) else case.row.cause
     flagged = flagged or row_locks.cause(store, id, context.now())
     view.stuck |= bool(flagged)
     first = _first_branch(view)
     branches = view.branches[first : first + BRANCHES_PER_PAGE]
     calls = [*branches, view.notification] if view.notification else branches
-    paused = nodes.paused_hosts(store)
-    troubles = [
-        one
-        for one in trouble.troubles(rules.transaction)
-        if one.progress.last_error or one.progress.stuck or one.participant in paused
-    ]
     return flask.render_template(
         "console/transaction.html",
         transaction=view,
+        case=case,
+        offers=case.offers(
+            {"abort"} | (set() if case.troubles else {"retry"}) | (set() if view.undone_by else {"undo"})
+        ),
+        most=trouble.TROUBLES_SHOWN,
         flagged=flagged,
+        may_read=flask.g.caller.may(Permission.READ_CONTENT),
         now=context.now(),
-        is_settled=rules.record.is_settled,
-        traceparent=rules.transaction.traceparent,
-        troubles=troubles[:TROUBLES_SHOWN],
-        advice_for=trouble.advice_for,
-        paused=paused,
+        is_live=case.row.owner is not None or view.undo_state in ("running", "stuck"),
+        back=selection.back(flask.url_for(".index")),
         branches=branches,
         first=first,
         per_page=BRANCHES_PER_PAGE,
@@ -106,15 +123,9 @@ def show(id: str) -> str:
 
 
 @blueprint.get("/transactions/<id>/json")
+@access.needs(Permission.LOOK)
 def as_json(id: str) -> ResponseReturnValue:
     return exact_json.dumps(queries.describe(context.store(), id)), {"Content-Type": "application/json"}
-
-
-def _named_by(search: str) -> str | None:
-    """Returns the id of the stored transaction that has this id, or that a foreign client gave it."""
-    ids = [id for id in (search, *registry.ids_for(search)) if is_name(id)]
-    stored = context.store().versions(ids)
-    return next((id for id in ids if id in stored), None)
 
 
 def _first_branch(view: TransactionDetail) -> int:

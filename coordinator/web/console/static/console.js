@@ -60,16 +60,22 @@ addEventListener("keydown", (event) => {
   }
 });
 
-addEventListener("change", (event) => {
-  const label = event.target.form?.querySelector("[data-selection]");
+function showSelection() {
+  const label = document.querySelector("[data-selection]");
   if (!label) return;
-  const rows = all("input[name=id]", event.target.form);
-  if (event.target.id === "select-page") for (const row of rows) row.checked = event.target.checked;
+  const rows = all("tbody input[name=id]");
   const count = rows.filter((row) => row.checked).length;
   byId("select-page").checked = count === rows.length;
   label.dataset.selection ||= label.textContent;
   label.textContent = count ? `Act on ${count} selected` : label.dataset.selection;
+}
+
+addEventListener("change", (event) => {
+  if (event.target.id === "select-page") for (const row of all("tbody input[name=id]")) row.checked = event.target.checked;
+  showSelection();
 });
+// After Back the browser ticks the rows again, and sends no event for that.
+addEventListener("pageshow", () => setTimeout(showSelection));
 
 // A preview stands for the values that it was made with.
 addEventListener("input", (event) => byId(event.target.form?.dataset.outdates)?.remove());
