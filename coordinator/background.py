@@ -5,13 +5,14 @@ import atexit
 import logging
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from coordinator.engine import errors
+from coordinator.engine.observers import Observer
 from coordinator.engine.requests import Caller, current_caller
 from coordinator.runtime import Runtime
 from coordinator.service import participant_settings
@@ -79,11 +80,16 @@ class BackgroundRuntime:
     """Starts at its first use, or shortly after it is made: recovery does not wait for a request."""
 
     def __init__(
-        self, settings: Settings, transports: Callable[[], Mapping[str, Transport]] = dict, is_server: bool = False
+        self,
+        settings: Settings,
+        transports: Callable[[], Mapping[str, Transport]] = dict,
+        is_server: bool = False,
+        observers: Sequence[Observer] = (),
     ) -> None:
         self.settings = settings
         self._transports = transports  # Called at each start, on the new loop.
         participant_settings.read(settings)  # A fault is raised here, and not later on the thread.
+        self._observers = observers
         self._store = open_store(settings, is_server)
         self._runtime: Runtime | None = None
         self._inherited: list[Any] = []  # The parent's, which a forked child must neither use nor close.
@@ -131,7 +137,7 @@ class BackgroundRuntime:
 
     def _start(self) -> Runtime:
         async def start() -> Runtime:
-            runtime = Runtime(self.settings, self._store, self._transports())
+            runtime = Runtime(self.settings, self._store, self._transports(), self._observers)
             try:
                 await runtime.start()
             except Exception:

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from coordinator.engine.clock import Clock
 from coordinator.engine.engine import Engine
-from coordinator.engine.observers import EventLog, log
+from coordinator.engine.observers import EventLog, Observer, log
 from coordinator.monitoring import Telemetry
 from coordinator.scheduler import Job, Scheduler, engine_jobs, upkeep_jobs
 from coordinator.service.participant_settings import ParticipantsFile
@@ -32,7 +32,13 @@ class _Part(Protocol):
 class Runtime:
     """Made, started and stopped on the loop that it runs on."""
 
-    def __init__(self, settings: Settings, store: Store, transports: Mapping[str, Transport] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        transports: Mapping[str, Transport] | None = None,
+        observers: Sequence[Observer] = (),
+    ) -> None:
         self.settings = settings
         self.store = store
         self._async_store = store.attach()
@@ -45,7 +51,7 @@ class Runtime:
 
             self._parts.append(link := BrokerLink(settings))
             transports |= {"queue": link.transport} if settings.broker else {}
-        observers = [EventLog(), *self.telemetry.observers]
+        observers = [EventLog(), *self.telemetry.observers, *observers]
         node = os.urandom(8).hex()
         self.engine = Engine(settings, store, self._async_store, node, Clock(), transports, observers)
         if settings.participants:

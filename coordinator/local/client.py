@@ -11,13 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from urllib.parse import quote
-from weakref import WeakValueDictionary
 
+from coordinator.core import model
 from coordinator.core.transitions import UNFINISHED
 from coordinator.local import runs
+from coordinator.local.awaited import AwaitedSagas
 from coordinator.local.registry import Registry, method_of
 from coordinator.local.runs import SagaRun
 from coordinator.local.saga import Saga
+from coordinator.service import queries
 from coordinator.store.interface import Store, StoreUnavailable
 from coordinator.transports import Request
 from tcc import arguments, exact_json
@@ -28,7 +30,6 @@ from tcc.client.operations import choose_id
 from tcc.client.plans import Options, Part
 from tcc.errors import Aborted, AlreadyRan, OutcomeUnknown, RequestError, Undone
 from tcc.participant import Participant
-from tcc.protocol import ACTION
 
 if TYPE_CHECKING:
     import flask
@@ -43,10 +44,6 @@ step_caller: "contextvars.ContextVar[tuple[LocalClient, Request] | None]" = cont
 )
 
 
-class _Errors(dict[str, BaseException]):
-    """What each step last raised, kept while a caller waits for the saga."""
-
-
 class LocalClient(Client, ABC):
     """What `Coordinator` and the test kit's coordinator share."""
 
@@ -54,7 +51,7 @@ class LocalClient(Client, ABC):
         super().__init__(url, "")
         self._registry = Registry()
         self._app: flask.Flask | None = None
-        self._errors: WeakValueDictionary[str, _Errors] = WeakValueDictionary()
+        self._awaited = AwaitedSagas()
 
     @abstractmethod
     def _store(self) -> Store: ...
@@ -86,15 +83,15 @@ class LocalClient(Client, ABC):
         if call and (held := set(call.transaction.locks).intersection(options.get("locks") or ())):
             raise RequestError(409, "deadlock", f"the saga of the calling step holds {min(held)!r}", "locks")
         planned, given = self._plan(steps, {"input": input, "name": name, **options})
-        errors = self._errors.setdefault(id, _Errors())
+        awaited = self._awaited.follow(id)
         try:
             done = super().saga(planned, id=id, wait=wait, **given)
         except Aborted as aborted:
-            cause = errors.get((aborted.reason and aborted.reason.branch) or "")
-            raise Aborted(self._with_values(aborted.transaction)) from cause
+            cause = awaited.errors.get((aborted.reason and aborted.reason.branch) or "")
+            raise Aborted(self._with_values(aborted.transaction, awaited.finished)) from cause
         except (AlreadyRan, Undone) as outcome:
             raise type(outcome)(self._with_values(outcome.transaction)) from None
-        return self._with_values(done)
+        return self._with_values(done, awaited.finished)
 
     async def saga_async(self, *given: Any, **options: Any) -> SagaRun:
         """`saga` for asyncio. Cancelling it only stops the waiting."""
@@ -164,9 +161,9 @@ class LocalClient(Client, ABC):
         input = None if steps.has_functions else options["input"]  # Otherwise the first function carries it.
         return planned, options | {"input": input, "name": steps.name, "version": steps.version}
 
-    def _with_values(self, transaction: Transaction) -> SagaRun:
+    def _with_values(self, transaction: Transaction, stored: model.Transaction | None = None) -> SagaRun:
         try:
-            return runs.with_values(self._store(), transaction)
+            return runs.with_values(transaction, stored or queries.load(self._store(), transaction.id))
         except (RequestError, StoreUnavailable) as error:
             # The caller could take either for a failed transaction, and run it again under a new id.
             raise OutcomeUnknown(transaction.id, f"it is {transaction.state}, but its values cannot be read") from error
@@ -183,11 +180,6 @@ class LocalClient(Client, ABC):
     def _calling_step(self) -> Request | None:
         caller = step_caller.get()
         return caller[1] if caller and caller[0] is self else None
-
-    def _note_error(self, call: Request, error: BaseException) -> None:
-        errors = self._errors.get(call.transaction.id)
-        if errors is not None and call.operation == ACTION:
-            errors[call.branch.name] = error
 
 
 def _check_methods(document: Mapping[str, Any], services: Mapping[str, Any]) -> None:

@@ -47,7 +47,7 @@ class Coordinator(LocalClient):
         self._given_settings = settings
         self._loops = Loops(loop)
         self._opening = threading.Lock()
-        self._background = None if database is None else BackgroundRuntime(self._settings, self._transports)
+        self._background = None if database is None else self._new_runtime()
 
     def __repr__(self) -> str:
         database = self._settings.database
@@ -65,7 +65,7 @@ class Coordinator(LocalClient):
         super().init_app(app)
         if database and self._background is None:
             self._settings = load_settings(database=database, **self._given_settings)
-            self._background = BackgroundRuntime(self._settings, self._transports)
+            self._background = self._new_runtime()
 
     def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
         """Answer `request()`, the one method that names a URL. No other method loads the API."""
@@ -112,11 +112,14 @@ class Coordinator(LocalClient):
             with self._opening:
                 if self._background is None:
                     log.warning("this Coordinator has no database: it keeps nothing when the process ends")
-                    self._background = BackgroundRuntime(self._settings, self._transports)
+                    self._background = self._new_runtime()
         return self._background
+
+    def _new_runtime(self) -> BackgroundRuntime:
+        return BackgroundRuntime(self._settings, self._transports, observers=[self._awaited])
 
     def _store(self) -> Store:
         return self._open().runtime().store
 
     def _transports(self) -> Mapping[str, Transport]:
-        return {"local": LocalTransport(self._registry, self._loops, self._step_context, self._note_error)}
+        return {"local": LocalTransport(self._registry, self._loops, self._step_context, self._awaited.note_error)}

@@ -28,9 +28,8 @@ class SagaRun(Transaction):
     results: dict[str, Any] = field(default_factory=dict)
 
 
-def with_values(store: Store, transaction: Transaction) -> SagaRun:
-    """Adds the context and results. They are read from the store, because a view turns floats into Decimals."""
-    stored = queries.load(store, transaction.id)
+def with_values(transaction: Transaction, stored: StoredTransaction) -> SagaRun:
+    """Adds the context and results. They come from the record, because a view turns floats into Decimals."""
     steps = [step for step in functions.in_order(stored.branches) if step.name[0] != "@"]
     context = functions.context_after(stored.branches, steps) if "machine" not in (stored.mode, stored.data) else {}
     done = [step for step in steps if step.progress.outcome is Outcome.DONE and not _is_part_of_step(step, stored)]

@@ -12,7 +12,7 @@ from tcc.loops import run_on_thread
 
 T = TypeVar("T")
 
-_last_waiter: dict[Hashable, threading.Event] = {}
+_last_waiter: dict[Hashable, threading.Lock] = {}
 _waiters_lock = threading.Lock()
 
 
@@ -31,20 +31,21 @@ class KeyedLock:
 
     def __init__(self, key: Hashable) -> None:
         self._key = key
-        self._released = threading.Event()
+        self._held = threading.Lock()  # The next waiter takes it.
+        self._held.acquire()
         with _waiters_lock:
             self._previous = _last_waiter.get(key)
-            _last_waiter[key] = self._released
+            _last_waiter[key] = self._held
 
     def __enter__(self) -> None:
         if self._previous is not None:
-            self._previous.wait()
+            self._previous.acquire()
 
     def __exit__(self, *_: object) -> None:
         with _waiters_lock:
-            if _last_waiter.get(self._key) is self._released:
+            if _last_waiter.get(self._key) is self._held:
                 del _last_waiter[self._key]
-        self._released.set()
+        self._held.release()
 
 
 class Loops:

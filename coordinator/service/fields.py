@@ -10,6 +10,7 @@ import marshmallow
 import msgspec
 from marshmallow import ValidationError, fields, validate
 
+from tcc import exact_json
 from tcc.errors import RequestError
 from tcc.protocol import NAME_PATTERN, NAME_RULE
 
@@ -18,6 +19,8 @@ T = TypeVar("T")
 MAX_HEADERS = 32
 MAX_HEADER_LENGTH = 8192
 LONGEST_SECONDS = 10 * 365 * 86400
+_CACHED_BYTES = 1024
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 _RESERVED_HEADERS = {
@@ -153,17 +156,21 @@ def _load(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
 
 
 def _load_branch(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
-    """Loads a branch. Most have only a name, a URL and a payload, so the check of the first two is cached."""
-    if type(document) is dict and len(document) == 3 and "payload" in document:
-        name, url = document.get("name"), document.get("url")
-        if type(name) is str and type(url) is str:
-            return _load_address(schema, name, url) | {"payload": document["payload"]}
-    return _load(schema, document)
+    """Loads a branch. Most differ from an earlier one only in their payload, so the check of the rest is cached."""
+    if type(document) is not dict or "payload" not in document or "headers" in document:  # Headers may be secrets.
+        return _load(schema, document)
+    rest = document.copy()
+    payload = rest.pop("payload")
+    try:
+        text = _encode(rest)
+    except TypeError:  # An operation has a body of its own.
+        return _load(schema, document)
+    return (_load_text(schema, text) if len(text) < _CACHED_BYTES else _load(schema, rest)) | {"payload": payload}
 
 
 @lru_cache(maxsize=4096)
-def _load_address(schema: type[marshmallow.Schema], name: str, url: str) -> dict[str, Any]:
-    return _load(schema, {"name": name, "url": url})
+def _load_text(schema: type[marshmallow.Schema], text: bytes) -> dict[str, Any]:
+    return _load(schema, exact_json.loads(text))
 
 
 class _Loader:

@@ -34,7 +34,7 @@ class SimulatedCoordinator(LocalClient):
 
     def __init__(self) -> None:
         super().__init__("http://simulated")
-        local = LocalTransport(self._registry, KitLoops(None), self._step_context, self._note_error)
+        local = LocalTransport(self._registry, KitLoops(None), self._step_context, self._awaited.note_error)
         self.stage = Stage(self._registry, local, self._step_context)
         self._give_up_at = math.inf
 
