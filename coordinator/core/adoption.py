@@ -7,6 +7,8 @@ were done are replayed to its mode, which commits if they are all there.
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec import Raw
+
 from coordinator.core import doubt
 from coordinator.core.askable import QUESTION_PREFIX
 from coordinator.core.events import Reply
@@ -19,6 +21,9 @@ from tcc.questions import ROWS, BarrierRow
 
 UNREACHED_BRANCH = f"{QUESTION_PREFIX}@unreached"
 ADOPT = "adopt"  # The action in the audit trail.
+_LOST_SIGNAL = Problem(
+    "restored", "a later step took effect, so this wait had ended; send the signal again, or `complete` the step"
+)
 
 
 @dataclass
@@ -52,9 +57,12 @@ class Adoption:
         record, branches = self.mode.record, self.mode.transaction.branches
         left = {name: row for name, row in self.rows.items() if name not in branches or _is_open(branches[name])}
         unreached, done = dict(left), []
+        waits = [step for step in self._implied() if step.plan.is_wait]
         while left and record.transaction.state in (State.RUNNING, State.COMMITTING):
+            has_slept = self._end_waits(waits)
             if not (reached := [step for step in record.under_way() if step.name in left]) and record.holds_locks():
                 self.mode.advance()
+                has_slept = self._end_waits(waits) or has_slept
                 reached = [step for step in record.under_way() if step.name in left]
             for step in reached:
                 row, progress = left.pop(step.name), record.edit(step)
@@ -65,7 +73,7 @@ class Adoption:
                     done.append(step.name)
                 if row.result or row.state != "tried":  # A result that was too large for the answer takes a call.
                     del unreached[step.name]
-            if not (reached or self.mode.has_more_work):
+            if not (reached or has_slept or self.mode.has_more_work):
                 break
         if done and record.is_undecided and not self._first_in("cancelled"):
             self.mode.advance()  # If those were the last steps it commits, even after its deadline.
@@ -74,10 +82,21 @@ class Adoption:
         if done and (is_news or record.transaction.state in COMMIT_DECIDED):
             record.audit(ADOPT, None, f"the participants had done {_listed(done)}")
 
+    def _end_waits(self, waits: list[Branch]) -> bool:
+        """Keeps waits that are known to have ended from timing out. Returns whether a sleep was among them."""
+        open_waits = [step for step in waits if step.progress.operation == ACTION and not step.progress.stuck]
+        for step in open_waits:
+            if step.plan.signal:
+                self.mode.record.hold(step, ACTION, _LOST_SIGNAL)
+            else:
+                self.resume(step, Reply(Outcome.DONE, result=Raw(b"null")))
+        return any(not step.plan.signal for step in open_waits)
+
     def _implied(self) -> list[Branch]:
         """Returns the steps that have no row, but must have been done because a later one has."""
         branches, found = self.mode.transaction.branches, dict[str, Branch]()
-        later = [branches[name] for name in self.rows if name in branches]
+        names = (name if name in branches else name.rpartition(".")[0] for name in self.rows)  # A loop's element.
+        later = [branches[name] for name in names if name in branches]
         while later:
             for name in later.pop().plan.after:
                 if name not in found and name not in self.rows:

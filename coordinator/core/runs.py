@@ -19,7 +19,7 @@ class RunFacts(NamedTuple):
 
 
 def name_run(origin: str, transaction: Transaction, random_digits: str) -> str:
-    size = 0 if transaction.open else len(transaction.branches)
+    size = 0 if transaction.open or transaction.variant else len(transaction.branches)
     for name, branch in transaction.branches.items():
         if branch.plan.operations or "." in name:  # A dot would make it pass for a child.
             size = 0

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Protocol
 
 from coordinator import open_files
-from coordinator.core import sizes
+from coordinator.core import inquiry, sizes
 from coordinator.core.commands import RetryNow
 from coordinator.core.events import Deferred, Event, Lost, Queued, Replied, Woken
 from coordinator.core.record import Call
@@ -27,7 +27,7 @@ from coordinator.store.interface import StoreUnavailable
 from coordinator.store.nodes import LEASE_SECONDS
 from coordinator.store.records import Layout
 from coordinator.store.sizes import Oversized
-from coordinator.store.values import WOKEN, Damaged, Loaded, Rejected, Result, Saved, Write
+from coordinator.store.values import WOKEN, Damaged, Loaded, Rejected, Result, Row, Saved, Write
 from tcc.protocol import Outcome
 
 
@@ -74,6 +74,8 @@ class Actor:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
         self._stalls = Stalls()
+        self._gap_ended_at = context.continuity.gap_ended_at  # The latest gap that the copy in memory allows for.
+        self._discarded: Row | None = None  # What was last known to be stored, before the copy was dropped.
         self._stale_version = 0  # The last version that was refused. If it is still the next one, the row is locked.
 
     @property
@@ -164,6 +166,9 @@ class Actor:
 
     def _decide(self, builder: WriteBuilder, must_write: bool) -> None:
         rules, now = builder.rules, self._context.clock.now()
+        if self._gap_ended_at != self._context.continuity.gap_ended_at and builder.last:
+            self._gap_ended_at = self._context.continuity.gap_ended_at
+            rules = builder.rules = inquiry.after_gap(rules, self._gap_ended_at, now)
         if rules.transaction.extended_until is not None and rules.record.is_undecided:
             self._extend_deadline(rules, now)
         events, requests = self._events, self._requests
@@ -253,10 +258,13 @@ class Actor:
         waiting = self.waiting + self._unsaved_requests
         self.waiting, self._unsaved_requests, self._unsaved_events = [], [], []
         for request in waiting:
-            if request.is_ready(rules):
+            if not request.is_ready(rules):
+                if not request.future.done():
+                    self.waiting.append(request)
+            elif request.error and request.can_be_repeated(rules):
+                self._requests.append(request)
+            else:
                 request.reply(rules)
-            elif not request.future.done():
-                self.waiting.append(request)
         if (wake_at := rules.wake_at()) is not None or self._timer is not None:
             self._set_timer(wake_at if self._can_call(builder) else None)
         if self._events or self._requests or self._is_outdated:
@@ -276,7 +284,7 @@ class Actor:
 
     def _discard_unsaved(self) -> None:
         """Drops the copy in memory, and puts what was applied to it back in the queue."""
-        self.builder = None
+        self._discarded, self.builder = (self.builder and self.builder.last) or self._discarded, None
         self._events, self._requests = self._unsaved_events + self._events, self._unsaved_requests + self._requests
         self._unsaved_events, self._unsaved_requests = [], []
 
@@ -324,7 +332,9 @@ class Actor:
         if self._run not in (None, row.run):  # It was purged and its id was used again, so nothing in memory applies.
             self.in_flight, self._events = set(), []
             self._fail_requests(errors.unavailable("the id now belongs to another transaction"))
-        self._run = row.run
+        elif self._discarded and row.version < self._discarded.version:
+            self._context.continuity.note_loss()
+        self._run, self._gap_ended_at = row.run, 0.0
         ours = {(call.branch, call.attempt) for call in self.in_flight}
         for name, branch in rules.record.in_flight.items():
             sender, attempt = branch.progress.sender, branch.progress.attempts

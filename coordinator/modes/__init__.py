@@ -3,6 +3,7 @@
 from functools import cache
 from importlib import import_module
 
+from coordinator.core.inquiry import InquiryRules
 from coordinator.core.mode import Mode
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
@@ -14,7 +15,9 @@ LONG_SAGA = "long"  # The variant of a saga that has an input, waits, conditions
 
 
 def rules_for(transaction: Transaction) -> Rules:
-    return Rules(_mode_class(transaction.mode, transaction.variant)(transaction))
+    return (InquiryRules if transaction.inquiry else Rules)(
+        _mode_class(transaction.mode, transaction.variant)(transaction)
+    )
 
 
 @cache

@@ -21,6 +21,7 @@ from tcc.events.calls import REPLY_QUEUE, Correlation, header, is_genuine_reply
 from tcc.events.consumer import Consumer
 from tcc.events.event import SAGA_QUEUE
 from tcc.events.workers import Worker
+from tcc.questions import QUESTIONS
 
 REPLY_THREADS = 32  # Each waits for a commit, which the others share.
 PURGE_SECONDS = 30.0
@@ -108,7 +109,7 @@ def _read_reply(branch: Branch, operation: str, call: Correlation, response: Res
     """Reads a queue reply. The correlation id names the call, so a receipt is checked only if there is one."""
     own_keys = (value for name, value in branch.plan.headers.items() if name.lower() == "idempotency-key")
     key = next(own_keys, call.idempotency_key)
-    if response.receipt in (None, key) and not branch.plan.is_foreign(operation):
+    if response.receipt in (None, key) and not branch.plan.is_foreign(operation) and operation not in QUESTIONS:
         return wire.read_response(branch.plan, operation, response, now)
     return wire.read_reply(branch, operation, key, response, now)
 

@@ -4,6 +4,7 @@ import os
 
 from msgspec import Struct
 
+from coordinator.core import runs
 from coordinator.core.model import Transaction
 from coordinator.engine.engine import Engine
 from coordinator.service import destinations, long_steps
@@ -30,7 +31,7 @@ def new_run() -> str:
 async def accept(engine: Engine, submission: Submission) -> Transaction:
     """Checks the addresses and the order of the steps, and returns the transaction, ready to be stored."""
     new = submission.transaction
-    new.run, new.created_at = new_run(), engine.clock.now()
+    new.run, new.created_at = runs.name_run(engine.origin, new, new_run()), engine.clock.now()
     new.deadline = submission.timeout and new.created_at + submission.timeout
     if new.deadline and submission.is_default_timeout:
         new.extended_until = new.created_at

@@ -127,6 +127,14 @@ class Mounts:
             self.rolled_back.add(request.branch.name)
         return None
 
+    def answer_question(self, request: Request) -> Response | None:
+        """None unless a `Participant` is there."""
+        try:
+            target, name = self.find(request)
+        except LookupError:
+            return None
+        return self.answer(request) if isinstance(target, Participant) and name == request.operation else None
+
     def ignoring_earlier_tests(self, request: Request) -> AbstractContextManager[object]:
         """Tests reuse their ids. To the barrier, a run is a second one only if this coordinator sent the first."""
         first_run = self._first_runs.setdefault(request.transaction.id, request.transaction.run)

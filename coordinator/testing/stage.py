@@ -21,9 +21,10 @@ from coordinator.testing.mounts import Mounts, async_scope
 from coordinator.testing.network import CallFailed, Passage, carry
 from coordinator.testing.node import Node, StoreDelays
 from coordinator.testing.twins import Responder
-from coordinator.transports import Request, Response
+from coordinator.transports import Request, Response, answers
 from tcc.client import exchange
 from tcc.protocol import child_name
+from tcc.questions import QUESTIONS
 
 TICK_SECONDS = 2.0
 WATCH_SECONDS = 1.0
@@ -94,6 +95,15 @@ class Stage(Cluster):
         return bool(late)
 
     async def call(self, node: Node, request: Request) -> Response | Reply:
+        if request.operation in QUESTIONS:  # They are no part of the scenario, and meet no faults.
+            question = _Arrival(
+                request,
+                Sent(request.branch.name, request.operation, 1, 1, None, True, False),
+                self.loop.create_future(),
+                None,
+            )
+            self._arrivals.append(question)
+            return await question.answered or answers.lacks_question()
         sent = self._record(request)
         passage = faults.PASSAGES.get(sent.fault or "", Passage())
         # A function's context is made now, because the transaction may change before the call arrives.
@@ -155,6 +165,11 @@ class Stage(Cluster):
 
     def _hand_over(self, arrival: _Arrival) -> None:
         request, sent, answered, _ = arrival
+        if request.operation in QUESTIONS:
+            if not answered.done():
+                with self._surroundings(request):
+                    answered.set_result(self.mounts.answer_question(request))
+            return
         self._handling.append(arrival)
         try:
             response = self._respond(arrival, crashes=sent.fault == faults.PARTICIPANT_CRASH)

@@ -17,10 +17,11 @@ from coordinator.core.model import ABSENT, RESULT_DROPPED, Branch, Operation, Pl
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import NOTIFY
-from coordinator.transports import Request, Response, foreign, forms, placeholders
+from coordinator.transports import Request, Response, answers, foreign, forms, placeholders
 from tcc import exact_json, protocol, refusals
 from tcc.http.retry_after import parse_retry_after
 from tcc.protocol import MAX_REPLY_BYTES, Outcome
+from tcc.questions import QUESTIONS
 from tcc.redact import without_secrets
 
 EXCERPT_LENGTH = 300
@@ -56,7 +57,9 @@ def build_request(rules: Rules, call: Call, secret: str | None) -> Request:
     plan, progress = branch.plan, branch.progress
     id, run = transaction.undo_of or (transaction.id, transaction.run)
     headers = protocol.call_headers(id, run, plan.name, call.operation, _format_time(progress.started_at or 0.0))
-    if call.operation == rules.mode.backward:
+    if call.operation in QUESTIONS:  # A participant that serves every path must not take it for a call.
+        del headers[protocol.TRANSACTION_HEADER], headers[protocol.BRANCH_HEADER]
+    elif call.operation == rules.mode.backward:
         if progress.outcome is Outcome.DONE:
             headers[protocol.HEARD_HEADER] = "done"
         if rules.mode.has_own_undo_body:
@@ -143,6 +146,8 @@ def read_reply(branch: Branch, operation: str, key: str | None, response: Respon
     plan, receipt = branch.plan, response.receipt
     if receipt is not None and receipt != key:
         return _untrusted(response, "the reply belongs to another call")
+    if operation in QUESTIONS and (answer := answers.read_answer(response, branch.progress.gives_receipts)):
+        return answer
     if plan.is_foreign(operation):
         return _read_foreign(branch, operation, response, now)
     if receipt is None and 200 <= response.status < 300 and branch.progress.gives_receipts:

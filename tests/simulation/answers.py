@@ -47,6 +47,8 @@ class Question:
             return self._present is None or self._present.is_purged
         if code == "already_committed":
             return any(record.commits for record in records)
+        if code == "asking":
+            return any(record.transaction.inquiry for record in records)
         if code == "undone":
             return any(self._world.history.of(f"undo-{record.transaction.run}") for record in records)
         if code == "already_ran":

@@ -47,9 +47,11 @@ class Outcomes:
         return not part.is_harmless and not row.refused_attempts and row.result != b"0"
 
     def _check_stuck_work_is_explained(self, record):
+        inquiry = record.transaction.inquiry
         for branch in record.transaction.branches.values():
             progress = branch.progress
             is_never_sent = progress.operation and not progress.sender and progress.next_at is None
+            is_never_sent = is_never_sent and not (inquiry and inquiry.is_open and branch.name in inquiry.replies)
             if progress.stuck or is_never_sent:
                 is_shown = progress.stuck and record.transaction.stuck and progress.last_error
                 self._check(is_shown, "promise 6:", branch.name, "needs a person, and does not say so:", record)

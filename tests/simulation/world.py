@@ -15,7 +15,7 @@ from coordinator.engine import hosts, observers, watcher
 from coordinator.modes.machine import flow
 from coordinator.service import submissions
 from coordinator.settings import Settings
-from coordinator.store import records
+from coordinator.store import keys, records
 from coordinator.testing.cluster import Cluster
 from coordinator.testing.network import CallFailed, Passage, carry
 from coordinator.testing.node import StoreDelays
@@ -23,7 +23,8 @@ from coordinator.testing.store import Commit, SimulatedStore
 from coordinator.transports import wire
 from tcc import exact_json
 from tcc.errors import RequestError
-from tests.simulation import incidents, machines
+from tcc.questions import ROWS
+from tests.simulation import incidents, machines, questions
 from tests.simulation.books import Books, Call
 from tests.simulation.callers import Callers
 from tests.simulation.history import History
@@ -59,6 +60,7 @@ def _tuned(chance):
     """Small limits, so that a few transactions reach the code that production reaches only under load."""
     changes = [
         (submissions, "new_run", lambda: f"{chance.getrandbits(96):024x}"),
+        (keys, "shared_key", lambda store, name: "0123456789"),
         (watcher, "WATCH_SECONDS", chance.choice([0.2, 1])),
         (hosts, "DOWN_AFTER_FAILURES", chance.choice([2, 20])),
         (records, "ROW_BYTES", chance.choice([100, 3000, 3000, 3000])),
@@ -162,6 +164,8 @@ class World(Cluster):
     # What the cluster asks.
 
     async def call(self, node, request):
+        if request.operation == ROWS:
+            return await questions.ask(self, node, request)
         order = self.order_of(request.transaction)
         call = Call.of(request, order, order.parts.get(request.branch.name) or Part(request.branch.name))
         passage = self.weather.passage(may_duplicate=call.phase is None or call.phase in call.part.deduplicates)

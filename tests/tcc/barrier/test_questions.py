@@ -4,6 +4,9 @@ import json
 from datetime import timedelta
 from decimal import Decimal
 
+import pytest
+from sqlalchemy import create_engine
+
 from tcc import Pending, protocol, questions
 from tcc.participant import questions as answering
 from tests.support.ledger import Ledger, headers_for
@@ -11,6 +14,11 @@ from tests.support.races import raising
 
 KEPT = {"TCC-Body": "kept"}
 PAYLOAD = '{"amount": 19.90, "to": "Zoë, ~ 🙂,,"}'.encode()
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return create_engine(f"sqlite:///{tmp_path}/stock.db")
 
 
 def ask(ledger, name, **question):
