@@ -1,5 +1,6 @@
 """Which branches wait for somebody outside the coordinator."""
 
+from coordinator.core import waits
 from coordinator.core.model import Branch
 from coordinator.core.record import Record
 from tcc.protocol import ACTION, TRY, Outcome
@@ -20,6 +21,10 @@ def is_pending(branch: Branch) -> bool:
 
 def waits_for_person(branch: Branch) -> bool:
     return branch.progress.needs_operator or is_pending(branch)
+
+
+def waits_for_signal(branch: Branch) -> bool:
+    return branch.plan.signal is not None and waits.is_open(branch)
 
 
 def awaited_by(record: Record) -> set[str]:

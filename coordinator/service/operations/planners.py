@@ -30,8 +30,6 @@ from tcc import exact_json
 
 NOT_SENT = "not_sent"  # The code of a repair after which no call can go out yet.
 
-_HELD = "it waits for a person, so nothing is sent"
-
 
 class Situation(NamedTuple):
     """What the planners need to know besides the record."""
@@ -59,6 +57,9 @@ class Skip(NamedTuple):
 
     code: str
     detail: str
+
+
+_NO_CALL = Skip("no_call", "it has no call to send")
 
 
 def plan(copy: Rules, command: Selection, situation: Situation) -> Change | Skip:
@@ -103,19 +104,21 @@ def _retry(rules: Rules, command: BulkRetry, situation: Situation) -> Change | S
     sent = [f"{one.name}: {verb} {_call_of(one)}" for one, why in zip(calls, obstacles, strict=True) if why is None]
     if sent or situation.is_flagged:
         return Change(id, "; ".join(sent) if sent and scope.is_narrow else "retry now", event)
-    return next(filter(None, obstacles), Skip("no_call", "it has no call to send"))
+    return next(filter(None, obstacles), _NO_CALL)
 
 
 def _obstacle(branch: Branch, situation: Situation) -> Skip | None:
     """Says why the branch's call does not go out, now that a retry has been applied."""
     progress = branch.progress
     if progress.needs_operator:
-        return Skip("held", _HELD)
+        return Skip("held", "it waits for a person, so nothing is sent")
+    if branch.plan.is_wait:
+        return _NO_CALL
     if (host := causes.participant_of(branch)) in situation.paused:
         return Skip("paused", f"calls to {host} are paused, so nothing is sent")
     if progress.sender or progress.queued:
         return Skip("in_flight", "its call is in flight")
-    return None if progress.next_at and progress.next_at <= situation.now else Skip("no_call", "it has no call to send")
+    return None if progress.next_at and progress.next_at <= situation.now else _NO_CALL
 
 
 def _abort(rules: Rules, command: BulkAbort, situation: Situation) -> Change | Skip:
@@ -144,12 +147,17 @@ def _complete(rules: Rules, command: BulkComplete, situation: Situation) -> Chan
     branch = rules.transaction.branches.get(event.branch)
     if other := _other_call(branch, Scope.of(command, command.branch)):
         return other
-    if branch and branch.progress.operation and not (branch.progress.stuck or waiting.is_pending(branch)):
-        return Skip("not_pending", f"{branch.name}: its participant has yet to answer")
+    if branch and branch.progress.operation and not _may_be_answered_by_hand(branch):
+        return Skip("not_pending", f"{branch.name}: it is under way, and waits for nobody")
     if not _dry_run(rules, event, situation.now):
         return Skip("done_already", "it has this answer already")
-    detail = f"{event.branch}: record its {rules.mode.forward} as {event.reply.outcome}"
+    what = f"its wait for {branch.plan.signal!r}" if branch and branch.plan.signal else f"its {rules.mode.forward}"
+    detail = f"{event.branch}: record {what} as {event.reply.outcome}"
     return Change(rules.transaction.id, detail + _consequence(rules, situation.now), event)
+
+
+def _may_be_answered_by_hand(branch: Branch) -> bool:
+    return branch.progress.stuck or waiting.is_pending(branch) or waiting.waits_for_signal(branch)
 
 
 def _undo(rules: Rules, command: BulkUndo, situation: Situation) -> Change | Skip:

@@ -7,7 +7,7 @@ import flask
 from coordinator.core.transitions import State
 from coordinator.identity import Permission
 from coordinator.monitoring import overview
-from coordinator.service import choreography
+from coordinator.service import choreography, versions
 from coordinator.store import nodes, tags
 from coordinator.store.values import Filter
 from coordinator.web.console import access, charts, context, navigation, selection, trouble
@@ -44,6 +44,7 @@ def index() -> str:
         causes=causes,
         explained=trouble.explain(causes[:CAUSES_SHOWN]),
         oldest=overview.oldest_unfinished(store, OLDEST_SHOWN),
+        versions=versions.in_use(store).versions,
         nodes=nodes.live(store, now),
         participants=overview.participants(store, history.tally),
         dropped_alerts=overview.dropped_alerts(store, now),

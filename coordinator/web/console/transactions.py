@@ -116,7 +116,7 @@ def show(id: str) -> str:
         first=first,
         per_page=BRANCHES_PER_PAGE,
         calls=calls,
-        graph=graph.lay_out(branches),
+        graph=graph.lay_out(case.transaction, [branch.name for branch in branches]),
         shape=graph,
         timeline=timeline.entries(calls),
     )

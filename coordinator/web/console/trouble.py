@@ -7,7 +7,7 @@ from typing import NamedTuple
 from flask import g
 
 from coordinator import addresses
-from coordinator.core import record, waiting
+from coordinator.core import record, waiting, waits
 from coordinator.core.model import LOCKS_BRANCH, NOTIFY_BRANCH, Branch, Progress, Transaction
 from coordinator.monitoring.overview import Cause
 from coordinator.service import queries
@@ -28,7 +28,7 @@ _USUAL_ADVICE = ("retry", "Calls go on by themselves, and these finish once the 
 
 
 class Trouble(NamedTuple):
-    """One call that has not succeeded."""
+    """One call that has not succeeded, or a step that waits."""
 
     branch: str
     operation: str
@@ -39,10 +39,18 @@ class Trouble(NamedTuple):
     cause: str | None  # While it is stuck.
     is_pending: bool
     is_paused: bool
+    wait: Branch | None  # If it makes no call, and waits for a signal or sleeps.
 
     @property
-    def waits_for_person(self) -> bool:
-        return self.is_pending or self.progress.needs_operator
+    def awaited(self) -> str | None:
+        """Returns what it waits for, as one of `waiting.AWAITED`."""
+        if self.is_pending or self.progress.needs_operator:
+            return waiting.PERSON
+        return None if self.wait is None else waiting.SIGNAL if self.wait.plan.signal else waiting.TIMER
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.awaited is not None and not self.progress.stuck
 
     @property
     def calls_sent(self) -> int | None:
@@ -66,7 +74,7 @@ class Case:
         self._offers = Offers(loaded.transaction, situation.of(loaded.row))
         self.troubles = sorted(
             _troubles(loaded.transaction, situation),
-            key=lambda one: (not one.progress.stuck, not one.waits_for_person, not one.progress.last_error),
+            key=lambda one: (not one.progress.stuck, not one.awaited, not one.progress.last_error),
         )
 
     def offers(self, among: Collection[str] | None = None) -> list[str]:
@@ -79,8 +87,8 @@ class Case:
         if among is not None and "approve" in among:
             among = {*among, "complete"}
         found = self._offers.for_branch(self.transaction.branches[trouble.branch], among)
-        is_approval = trouble.is_pending and not trouble.progress.stuck  # The same action, in the words that fit.
-        return ["approve" if name == "complete" and is_approval else name for name in found]
+        # The same action, in the words that fit.
+        return ["approve" if name == "complete" and trouble.is_healthy else name for name in found]
 
 
 class Explained(NamedTuple):
@@ -126,11 +134,10 @@ def explain(found: list[Cause]) -> list[Explained]:
 
 
 def advice_for(participant: str, error: str | None, needs_operator: bool) -> tuple[str, str]:
+    known = causes.advice_for((error or "").partition(":")[0])
     if participant == COORDINATOR:
-        return "retry", "No participant is at fault, and waiting will not help."
-    if needs_operator:
-        return _HELD_ADVICE
-    return causes.advice_for((error or "").partition(":")[0]) or _USUAL_ADVICE
+        return known or ("retry", "No participant is at fault, and waiting will not help.")
+    return _HELD_ADVICE if needs_operator else known or _USUAL_ADVICE
 
 
 def _explain(cause: Cause) -> Explained:
@@ -149,7 +156,7 @@ def _troubles(transaction: Transaction, situation: Situation) -> Iterator[Troubl
         progress = branch.progress
         if progress.operation is not None and branch.name != LOCKS_BRANCH:
             one = _trouble(branch, progress.operation, situation)
-            if progress.last_error or progress.stuck or one.is_paused or one.is_pending:
+            if progress.last_error or progress.stuck or one.is_paused or one.awaited:
                 yield one
 
 
@@ -159,4 +166,5 @@ def _trouble(branch: Branch, operation: str, situation: Situation) -> Trouble:
     prefix = (url if plan.operations.get(operation) else plan.url or url).partition("?")[0]
     shown = addresses.public_origin(url) if branch.name == NOTIFY_BRANCH else addresses.public_url(url)
     cause, is_pending = causes.cause_of(branch) if progress.stuck else None, waiting.is_pending(branch)
-    return Trouble(branch.name, operation, host, shown, prefix, progress, cause, is_pending, host in situation.paused)
+    is_paused, wait = host in situation.paused, branch if waits.is_open(branch) else None
+    return Trouble(branch.name, operation, host, shown, prefix, progress, cause, is_pending, is_paused, wait)

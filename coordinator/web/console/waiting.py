@@ -2,7 +2,7 @@
 
 import flask
 
-from coordinator.core.waiting import AWAITED
+from coordinator.core.waiting import PERSON, SIGNAL
 from coordinator.identity import Permission
 from coordinator.monitoring import overview
 from coordinator.service import parsing, queries
@@ -22,7 +22,7 @@ def index() -> str:
     wanted = {"limit": PAGE_SIZE} | ({"cursor": cursor} if only and (cursor := arguments.get("cursor")) else {})
     pages = {
         awaited: queries.list_page(store, parsing.list_query(wanted | {"waiting": awaited}))
-        for awaited in ([only] if only else AWAITED)
+        for awaited in ([only] if only else [PERSON, SIGNAL])
     }
     return flask.render_template(
         "console/waiting.html",
