@@ -1,4 +1,5 @@
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("databases", "pgbouncer", "processes", "nosql", "broker", "browser")
+    f"tests.support.{name}"
+    for name in ("databases", "pgbouncer", "processes", "nosql", "redis_servers", "broker", "browser")
 ]
 collect_ignore = ["clusters"]  # Slow, and in need of more servers: make test ARGS=tests/clusters

@@ -26,7 +26,7 @@ from coordinator.engine.writer import Writer
 from coordinator.identity import ANYONE
 from coordinator.settings import Settings
 from coordinator.store import nodes, sizes
-from coordinator.store.interface import AsyncStore, Store
+from coordinator.store.interface import AsyncStore, PartlyUnavailable, Store
 from coordinator.transports import Transport
 from coordinator.transports.locks import LockTransport
 
@@ -159,7 +159,14 @@ class Engine:
         self._context.supervisor.cancel_all()
         await self.dispatcher.close()
 
-    def _load_batch(self, wanted: list[Wanted]) -> list[Load]:
+    def _load_batch(self, wanted: list[Wanted]) -> list[Load | Exception]:
+        try:
+            return [*self._load_all(wanted)]
+        except PartlyUnavailable as error:
+            rest = iter(self._load_batch([one for one in wanted if one[0] not in error.ids]))
+            return [error if id in error.ids else next(rest) for id, _ in wanted]
+
+    def _load_all(self, wanted: list[Wanted]) -> list[Load]:
         continuity = self._context.continuity
         last_beat, found = continuity.last_beat, sizes.load_within(self.store, wanted)
         # Read after the rows, so that a node which has only just started is not counted as dead.

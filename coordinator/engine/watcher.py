@@ -6,7 +6,7 @@ from coordinator.engine.actor import Actor
 from coordinator.engine.context import Context
 from coordinator.engine.registry import Registry
 from coordinator.engine.writer import STORE_RETRY_SECONDS
-from coordinator.store.interface import StoreUnavailable
+from coordinator.store.interface import PartlyUnavailable, StoreUnavailable
 
 WATCH_SECONDS = 0.04
 
@@ -49,6 +49,9 @@ class Watcher:
             return
         try:
             versions = await self._context.offload(self._context.store.versions, [actor.id for actor in actors])
+        except PartlyUnavailable as error:
+            await self._reload_changed([actor for actor in actors if actor.id not in error.ids])
+            return
         except StoreUnavailable as error:
             self._context.supervisor.report_store_error(error)
             await asyncio.sleep(STORE_RETRY_SECONDS)

@@ -81,7 +81,7 @@ class _Collector(Collector):
         yield _gauge("tcc_participant_paused", "Calls to this participant are held.", "participant", paused)
         oldest = min((one.head.created_at for one in overview.oldest_unfinished(store, 1)), default=self._now)
         yield self._age("tcc_oldest_unfinished_age_seconds", "Of the oldest unfinished transaction, or 0.", oldest)
-        overdue = store.sql.count_overdue_sagas(self._now) if store.sql else 0
+        overdue = store.count_overdue_sagas(self._now)
         yield GaugeMetricFamily("tcc_sagas_overdue", "Choreographed sagas.", overdue)
         yield GaugeMetricFamily("tcc_coordinators", "Live processes.", len(nodes.live(store, self._now)))
 

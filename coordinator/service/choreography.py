@@ -10,7 +10,7 @@ from coordinator.engine.engine import Engine
 from coordinator.engine.observers import log
 from coordinator.service.queries import read_cursor
 from coordinator.store import shared_settings
-from coordinator.store.interface import SqlAbilities, Store, StoreError
+from coordinator.store.interface import Store
 from coordinator.store.values import OVERDUE, RUNNING, SAGA_ENDS, SagaEvent, SagaRow
 from tcc.errors import RequestError
 from tcc.events.brokers import Delivery
@@ -47,12 +47,6 @@ class SagaPage(Struct):
     next: str | None
 
 
-def sql_of(store: Store) -> SqlAbilities:
-    if store.sql is None:
-        raise StoreError("triggers and choreographed sagas need a SQL store; remove TCC_TRIGGERS and TCC_SAGA_TIMEOUT")
-    return store.sql
-
-
 def take_report(engine: Engine, timeout: float, delivery: Delivery) -> None:
     try:
         report, published_at = _read_report(delivery.message.body)
@@ -66,12 +60,12 @@ def record(store: Store, report: SagaReport, published_at: float, now: float, ti
     """Stores a report. Reports may come twice and in any order."""
     saga = SagaRow(report.saga, report.end or RUNNING, now, now + timeout, published_at if report.end else None)
     event = SagaEvent(report.id, report.topic, report.source, report.cause, published_at) if report.topic else None
-    sql_of(store).record_saga(saga, event)
+    store.record_saga(saga, event)
 
 
 def purge(engine: Engine) -> None:
     retention = shared_settings.read(engine.store).retention_for(engine.settings)
-    while retention and sql_of(engine.store).purge_sagas(engine.clock.now() - retention):
+    while retention and engine.store.purge_sagas(engine.clock.now() - retention):
         pass
 
 
@@ -80,20 +74,20 @@ def list_sagas(store: Store, state: str | None = None, cursor: str | None = None
     if state is not None and state not in STATES:
         raise RequestError(400, "invalid", f"Must be one of: {', '.join(STATES)}.", "state")
     now = store.now()
-    rows = store.sql.list_sagas(state, read_cursor(cursor), limit + 1, now) if store.sql else []
+    rows = store.list_sagas(state, read_cursor(cursor), limit + 1, now)
     last = rows[limit - 1] if len(rows) > limit else None
     return SagaPage([_summary(row, now) for row in rows[:limit]], f"{last.started_at!r}_{last.id}" if last else None)
 
 
 def get_saga(store: Store, id: str) -> SagaView:
-    found = store.sql.load_saga(id, EVENTS_SHOWN) if store.sql and is_name(id) else None
+    found = store.load_saga(id, EVENTS_SHOWN) if is_name(id) else None
     if found is None:
         raise RequestError(404, "not_found", f"there is no saga {id[:128]!r}")
     return msgspec.structs.replace(_summary(found[0], store.now()), events=_chain(found[1]))
 
 
 def count_overdue(store: Store) -> int:
-    return store.sql.count_overdue_sagas(store.now()) if store.sql else 0
+    return store.count_overdue_sagas(store.now())
 
 
 def _read_report(body: bytes) -> tuple[SagaReport, float]:

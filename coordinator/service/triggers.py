@@ -12,7 +12,6 @@ from typing import Any
 
 from coordinator.engine.engine import Engine
 from coordinator.service import parsing, transactions
-from coordinator.service.choreography import sql_of
 from coordinator.settings import SettingsError
 from tcc import exact_json
 from tcc.client.conversation import within_limit
@@ -40,7 +39,8 @@ def read_triggers(items: Iterable[str]) -> list[tuple[str, str]]:
 
 class Triggers(Subscriber):
     def __init__(self, engine: Engine, triggers: list[tuple[str, str]]) -> None:
-        self._events_database = database = sql_of(engine.store).engine
+        assert engine.store.sql, "`open_store` refuses triggers on any other store"
+        self._events_database = database = engine.store.sql.engine
         super().__init__(NAME, database, broker=engine.settings.broker, threads=2, serializable=False)
         self._engine = engine
         for machine in dict.fromkeys(machine for _, machine in triggers):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from coordinator.batching import Offload, Threads
+from coordinator.core.model import Transaction
 from coordinator.core.transitions import State
 from coordinator.store import values
 from coordinator.store.alerts import AlertKey, StoredAlert
@@ -23,6 +24,14 @@ class StoreUnavailable(TCCError):
     """An operation failed, and may or may not have taken effect. The message is one line, with no stored value."""
 
 
+class PartlyUnavailable(StoreUnavailable):
+    """A read failed for some of its transactions, whose shard is down. It can be repeated for the others."""
+
+    def __init__(self, message: str, ids: frozenset[str]) -> None:
+        super().__init__(message)
+        self.ids = ids
+
+
 class StoreError(TCCError):
     """The store cannot be opened, or lacks an ability. The message is one line for the user."""
 
@@ -35,6 +44,11 @@ class Store(Protocol):
     @property
     def sql(self) -> "SqlAbilities | None":
         return None
+
+    @property
+    def is_durable(self) -> bool:
+        """False if the user has chosen a store that can forget."""
+        return True
 
     def prepare(self, allow_lost_commits: bool) -> bool:
         """Checks durability, migrates, and returns whether the store is new. Raises `StoreError`."""
@@ -109,8 +123,8 @@ class Store(Protocol):
 
     # Locks, which writes request and release. They are granted all or none, in the order of (created_at, run).
 
-    def acquire_locks(self, run: str) -> str | None:
-        """Takes the locks that the run has requested, or says what it has to wait for."""
+    def acquire_locks(self, transaction: Transaction) -> str | None:
+        """Takes the locks that a stored transaction has requested, or says what it has to wait for."""
 
     def first_in_line(self, names: list[str]) -> dict[str, values.LockRequest]:
         """Returns the holder of each lock, or else its first waiter, if it has either."""
@@ -131,6 +145,23 @@ class Store(Protocol):
     def change_counters(self, slices: list[Slice], change: Callable[[Counters], Counters], keep: int) -> None:
         """Atomically replaces slices by what `change` makes of them. Drops those that start `keep` lengths earlier."""
 
+    # Choreographed sagas, which the coordinator only watches.
+
+    def record_saga(self, saga: SagaRow, event: SagaEvent | None) -> None:
+        """Adds the saga and the event if they are new. Of two ends, the later one is kept."""
+
+    def list_sagas(self, state: str | None, before: Cursor | None, limit: int, now: float) -> list[SagaRow]:
+        """Lists sagas, newest first. The state "overdue" means running past the deadline."""
+
+    def load_saga(self, id: str, limit: int) -> tuple[SagaRow, list[SagaEvent]] | None:
+        """Returns a saga and its first events by time."""
+
+    def count_overdue_sagas(self, now: float) -> int:
+        """Counts the sagas that are running past their deadlines."""
+
+    def purge_sagas(self, horizon: float) -> int:
+        """Deletes some sagas that ended before this time. Returns how many."""
+
     # These have defaults, which most stores can keep.
 
     def attach(self) -> "AsyncStore":
@@ -150,28 +181,13 @@ class Store(Protocol):
 
 
 class SqlAbilities(Protocol):
-    """What only a SQL store offers: row locks, a database for `tcc.events`, and the view of choreographed sagas."""
+    """What only a SQL store offers: row locks, and a database for `tcc.events`."""
 
     has_row_locks: bool  # Whether another program can keep a transaction locked.
     engine: Any
 
     def are_locked(self, ids: list[str]) -> list[bool]:
         """Says for each transaction whether somebody has it locked at this moment. It never waits."""
-
-    def record_saga(self, saga: SagaRow, event: SagaEvent | None) -> None:
-        """Adds the saga and the event if they are new. Of two ends, the later one is kept."""
-
-    def list_sagas(self, state: str | None, before: Cursor | None, limit: int, now: float) -> list[SagaRow]:
-        """Lists sagas, newest first. The state "overdue" means running past the deadline."""
-
-    def load_saga(self, id: str, limit: int) -> tuple[SagaRow, list[SagaEvent]] | None:
-        """Returns a saga and its first events by time."""
-
-    def count_overdue_sagas(self, now: float) -> int:
-        """Counts the sagas that are running past their deadlines."""
-
-    def purge_sagas(self, horizon: float) -> int:
-        """Deletes some sagas that ended before this time. Returns how many."""
 
 
 class AsyncStore:
@@ -191,3 +207,11 @@ class AsyncStore:
     async def close(self) -> None:
         for threads in self._threads:
             threads.close()
+
+
+def reachable_versions(store: Store, ids: list[str]) -> dict[str, int]:
+    """Does `Store.versions`, and leaves out the transactions whose shard is down."""
+    try:
+        return store.versions(ids)
+    except PartlyUnavailable as error:
+        return reachable_versions(store, [id for id in ids if id not in error.ids])

@@ -1,5 +1,6 @@
 """Opens the store that the settings name. Only this module knows which implementations exist."""
 
+import re
 from contextlib import ExitStack
 from typing import cast
 
@@ -7,15 +8,20 @@ from coordinator.settings import Settings
 from coordinator.store import shared_settings
 from coordinator.store.encryption import keyring
 from coordinator.store.interface import Store, StoreError, StoreUnavailable
-from coordinator.store.sql.database import location_of
+from coordinator.store.sql import database
 from coordinator.store.sql.store import SqlStore
 
-__all__ = ["location_of", "open_store"]
+_REDIS = re.compile(r"(rediss?://)(?:.*@)?([^?#]*)", re.IGNORECASE | re.DOTALL)
+
+
+def location_of(url: str) -> str:
+    """Says where a store is, with no password."""
+    return "".join(found.groups()) if (found := _REDIS.match(url)) else database.location_of(url)
 
 
 def open_store(settings: Settings, is_server: bool = False, needs_key: bool = True) -> Store:
     """Connects, checks and migrates. Raises a `TCCError` of one line."""
-    store: Store = SqlStore(settings.database)
+    store = _redis_store(settings) if _REDIS.match(settings.database) else SqlStore(settings.database)
     with ExitStack() as on_failure:
         on_failure.callback(store.close)
         try:
@@ -26,6 +32,20 @@ def open_store(settings: Settings, is_server: bool = False, needs_key: bool = Tr
             raise StoreError(f"cannot open the database {location_of(settings.database)}: {error}") from None
         on_failure.pop_all()
     return store
+
+
+def _redis_store(settings: Settings) -> Store:
+    if settings.triggers:
+        raise StoreError(
+            "triggers keep their inbox in the store's SQL database, so they do not work on Redis; "
+            "remove TCC_TRIGGERS, and start the machine from a Subscriber of your own"
+        )
+    try:
+        from coordinator.store.redis import address
+        from coordinator.store.redis.store import RedisStore
+    except ModuleNotFoundError:
+        raise StoreError("a Redis store needs redis-py; install tcc-toolkit with its extra `redis`") from None
+    return RedisStore(address.parse(settings.database))
 
 
 def _with_keys(store: Store, secrets: tuple[str, ...]) -> Store:

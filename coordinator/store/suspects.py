@@ -5,7 +5,7 @@ from msgspec import Struct
 from coordinator.core.retry import loss_delay
 from coordinator.store import claims
 from coordinator.store.documents import Kind
-from coordinator.store.interface import Store
+from coordinator.store.interface import Store, reachable_versions
 from coordinator.store.values import Due
 
 DEATHS_BEFORE_QUARANTINE = 4
@@ -26,7 +26,7 @@ def count_death(store: Store, node: str, now: float) -> None:
         return
     earlier, owned = found.value.deaths if found else {}, set(store.find(Due(node), None))
     deaths = {}
-    for id, version in store.versions(sorted(owned | earlier.keys())).items():
+    for id, version in reachable_versions(store, sorted(owned | earlier.keys())).items():
         known_version, count = earlier.get(id, (version, 0))
         if count := (count if known_version == version else 0) + (id in owned):
             deaths[id] = (version, count)

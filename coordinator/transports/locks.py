@@ -17,7 +17,7 @@ class LockTransport(Transport):
 
     async def send(self, request: Request) -> Reply:
         try:
-            obstacle = await self._offload(self._store.acquire_locks, request.transaction.run)
+            obstacle = await self._offload(self._store.acquire_locks, request.transaction)
         except StoreUnavailable as error:
             # The trouble is our own, so the call is put off and uses up no attempt.
             return Reply(Outcome.UNKNOWN, label="database error", message=str(error), error=ErrorKind.SHORTAGE)

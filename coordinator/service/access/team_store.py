@@ -23,13 +23,14 @@ from coordinator.store.values import (
     Loaded,
     LockRequest,
     Row,
+    SagaRow,
     split_tags,
 )
 
 T = TypeVar("T")
 
 IDS_SEARCHED = 2000  # The indexes of `find` know no teams, so it picks from this many.
-_OF_NO_TEAM = ("is_memory", "now", "count_versions")
+_OF_NO_TEAM = ("is_memory", "is_durable", "now", "count_versions")
 _READ_BY_ALL = ("node", "pause", "settings")  # Kinds of documents.
 
 
@@ -82,6 +83,17 @@ class TeamStore:
 
     def read_counters(self, seconds: int, since: int) -> Counters:
         return {}  # They count all teams together.
+
+    # Choreographed sagas, which belong to no team.
+
+    def list_sagas(self, *_: object) -> list[SagaRow]:
+        return []
+
+    def load_saga(self, *_: object) -> None:
+        return None
+
+    def count_overdue_sagas(self, now: float) -> int:
+        return 0
 
     # Documents.
 

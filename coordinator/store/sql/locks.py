@@ -7,6 +7,7 @@ deadlock and no starvation.
 from sqlalchemy import Connection, and_, bindparam, delete, insert, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
+from coordinator.core.model import Transaction
 from coordinator.store.sql.database import Database
 from coordinator.store.sql.tables import locks, transactions
 from coordinator.store.values import WOKEN, LockRequest
@@ -27,7 +28,8 @@ def request(connection: Connection, transaction_id: str, run: str, since: float,
     connection.execute(insert(locks), rows)
 
 
-def acquire(database: Database, run: str) -> str | None:
+def acquire(database: Database, transaction: Transaction) -> str | None:
+    run = transaction.run
     try:
         with database.writing() as connection:
             if blocker := connection.execute(_IN_THE_WAY, {"run": run}).first():

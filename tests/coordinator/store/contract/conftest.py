@@ -9,9 +9,13 @@ from coordinator.store.interface import Store
 from coordinator.store.opening import open_store
 from tests.support.databases import DATABASES, new_database
 
+REDIS_STORES = ["redis_alone", "redis_shards", pytest.param("redis_replicated", marks=pytest.mark.long)]
 
-@pytest.fixture(params=[*DATABASES, "pgbouncer"])
+
+@pytest.fixture(params=[*DATABASES, "pgbouncer", *REDIS_STORES])
 def store_url(request, tmp_path):
+    if request.param.startswith("redis"):
+        return request.getfixturevalue(request.param).new_database()
     return new_database(request, request.param, tmp_path)
 
 
@@ -32,8 +36,3 @@ def open_again(store_url):
 @pytest.fixture
 def store(open_again):
     return open_again()
-
-
-@pytest.fixture
-def sql(store):
-    return store.sql or pytest.skip("only SQL stores have this ability")

@@ -85,36 +85,37 @@ def test_only_what_is_long_overdue_is_flagged_as_abandoned(store):
 
 
 def locking(id, at, names):
-    """The write that requests the locks, and the one that releases them."""
-    row = Driven(id, at=at).write(node=None).row
+    """The write that requests the locks, the one that releases them, and the transaction."""
+    driven = Driven(id, at=at)
+    row, driven.transaction.locks = driven.write(node=None).row, names
     request, release = Extras(Encoded(b""), names, False, None, at), Extras(Encoded(b""), [], True, None, at)
-    return Write(row, request), Write(row._replace(version=2, owner=None), release)
+    return Write(row, request), Write(row._replace(version=2, owner=None, finished_at=at), release), driven.transaction
 
 
 def test_locks_are_granted_all_or_none_in_order_of_arrival(store):
     first, second, third = locking("1", 1000.0, ["x"]), locking("2", 1001.0, ["x", "y"]), locking("3", 1002.0, ["y"])
     store.save([third[0], second[0], first[0]])
 
-    assert store.acquire_locks("run-3") == "y is taken or awaited by 2"
-    assert store.acquire_locks("run-2") == "x is taken or awaited by 1"
-    assert [store.acquire_locks("run-1"), store.acquire_locks("run-1")] == [None, None]
+    assert store.acquire_locks(third[2]) == "y is taken or awaited by 2"
+    assert store.acquire_locks(second[2]) == "x is taken or awaited by 1"
+    assert [store.acquire_locks(first[2]), store.acquire_locks(first[2])] == [None, None]
     assert store.first_in_line(["x", "y", "z"]) == {"x": ("1", True), "y": ("2", False)}
 
     assert store.save([first[1]]) == [Saved.YES]
 
     woken = store.load(["2"])[0].row
     assert (woken.due_at, woken.version) == (WOKEN, 2)
-    assert store.acquire_locks("run-2") is None
+    assert store.acquire_locks(second[2]) is None
     assert store.first_in_line(["x", "y"]) == {"x": ("2", True), "y": ("2", True)}
 
 
 def test_a_holder_keeps_its_lock_from_an_older_transaction_and_from_a_stale_release(store):
     holder, older = locking("holder", 1001.0, ["x"]), locking("older", 1000.0, ["x"])
     store.save([holder[0]])
-    assert store.acquire_locks("run-holder") is None
+    assert store.acquire_locks(holder[2]) is None
     stale = Write(holder[1].row._replace(version=5), holder[1].extras)
 
     assert store.save([older[0], stale]) == [Saved.YES, Saved.STALE]
 
-    assert store.acquire_locks("run-older") == "x is taken or awaited by holder"
+    assert store.acquire_locks(older[2]) == "x is taken or awaited by holder"
     assert store.first_in_line(["x"]) == {"x": ("holder", True)}

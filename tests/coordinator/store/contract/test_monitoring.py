@@ -54,24 +54,24 @@ def test_counters_change_atomically_and_old_slices_are_dropped(store):
     assert store.read_counters(10, 0) == {Slice(10, 110): b"1", Slice(10, 120): b"1"}
 
 
-def test_a_saga_keeps_its_first_start_its_latest_end_and_each_event_once(sql):
+def test_a_saga_keeps_its_first_start_its_latest_end_and_each_event_once(store):
     early, late = SagaEvent("b", "placed", None, None, 999.0), SagaEvent("a", "paid", "shop", "b", 1001.0)
-    sql.record_saga(SagaRow("s", "running", 1000.0, 1060.0, None), late)
-    sql.record_saga(SagaRow("s", "aborted", 1005.0, 1065.0, 1004.0), early)
-    sql.record_saga(SagaRow("s", "committed", 1006.0, 1066.0, 1003.0), late)
+    store.record_saga(SagaRow("s", "running", 1000.0, 1060.0, None), late)
+    store.record_saga(SagaRow("s", "aborted", 1005.0, 1065.0, 1004.0), early)
+    store.record_saga(SagaRow("s", "committed", 1006.0, 1066.0, 1003.0), late)
 
-    assert sql.load_saga("s", 10) == (SagaRow("s", "aborted", 1000.0, 1060.0, 1004.0), [early, late])
-    assert (sql.load_saga("s", 1)[1], sql.load_saga("other", 10)) == ([early], None)
+    assert store.load_saga("s", 10) == (SagaRow("s", "aborted", 1000.0, 1060.0, 1004.0), [early, late])
+    assert (store.load_saga("s", 1)[1], store.load_saga("other", 10)) == ([early], None)
 
 
-def test_sagas_are_listed_and_counted_and_only_ended_ones_are_purged(sql):
+def test_sagas_are_listed_and_counted_and_only_ended_ones_are_purged(store):
     ended, overdue = SagaRow("a", "committed", 1000.0, 1060.0, 1001.0), SagaRow("b", "running", 1000.0, 1060.0, None)
     young = SagaRow("c", "running", 1090.0, 1150.0, None)
     for saga in ended, overdue, young:
-        sql.record_saga(saga, None)
+        store.record_saga(saga, None)
 
-    assert sql.list_sagas(None, None, 2, 1100.0) == sql.list_sagas("running", None, 5, 1100.0) == [young, overdue]
-    assert sql.list_sagas(None, Cursor(1000.0, "b"), 5, 1100.0) == [ended]
-    assert (sql.list_sagas("overdue", None, 5, 1100.0), sql.count_overdue_sagas(1100.0)) == ([overdue], 1)
-    assert sql.purge_sagas(2000.0) == 1
-    assert sql.list_sagas(None, None, 5, 1100.0) == [young, overdue]
+    assert store.list_sagas(None, None, 2, 1100.0) == store.list_sagas("running", None, 5, 1100.0) == [young, overdue]
+    assert store.list_sagas(None, Cursor(1000.0, "b"), 5, 1100.0) == [ended]
+    assert (store.list_sagas("overdue", None, 5, 1100.0), store.count_overdue_sagas(1100.0)) == ([overdue], 1)
+    assert store.purge_sagas(2000.0) == 1
+    assert store.list_sagas(None, None, 5, 1100.0) == [young, overdue]
