@@ -7,6 +7,7 @@ from coordinator.core.inquiry import InquiryRules
 from coordinator.core.mode import Mode
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
+from coordinator.modes.erased import ErasedMachine
 
 # Imported on first use, so that nobody pays for the state language without running a machine.
 _MODES = {"tcc": "tcc:Tcc", "saga": "saga.mode:Saga", "undo": "undo:Undo", "machine": "machine.mode:MachineMode"}
@@ -15,9 +16,10 @@ LONG_SAGA = "long"  # The variant of a saga that has an input, waits, conditions
 
 
 def rules_for(transaction: Transaction) -> Rules:
-    return (InquiryRules if transaction.inquiry else Rules)(
-        _mode_class(transaction.mode, transaction.variant)(transaction)
-    )
+    if transaction.erased_at and transaction.mode == "machine":
+        return Rules(ErasedMachine(transaction))
+    mode = _mode_class(transaction.mode, transaction.variant)(transaction)
+    return (InquiryRules if transaction.inquiry else Rules)(mode)
 
 
 @cache
