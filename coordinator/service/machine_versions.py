@@ -7,7 +7,7 @@ from coordinator.batching import Batcher, Offload
 from coordinator.engine.engine import Engine
 from coordinator.modes.machine.instance import Version, source_of
 from coordinator.modes.machine.validation import is_machine_name
-from coordinator.store import machines
+from coordinator.store import machine_teams, machines
 from coordinator.store.interface import Store
 from coordinator.store.machines import MACHINES
 from tcc import exact_json
@@ -21,6 +21,7 @@ class _Latest:
     def __init__(self, store: Store, offload: Offload) -> None:
         self._store = store
         self._known: tuple[int, dict[str, Versions]] = (0, {})  # One value, since a thread replaces it.
+        self.teams: dict[str, str | None] = {}  # A machine's team never changes.
         self.batcher: Batcher[str, Versions] = Batcher(partial(offload, self._look_up))
 
     def at_once(self, name: str) -> Versions | None:
@@ -33,6 +34,7 @@ class _Latest:
         cache = self._known[1]
         for name in set(names) - cache.keys():
             if versions := read_versions(self._store, name):
+                self.teams[name] = machine_teams.team_of(self._store, name)
                 cache[name] = versions
         return [cache.get(name, {}) for name in names]
 
@@ -51,6 +53,11 @@ def read_versions(store: Store, name: str, number: int | None = None) -> Version
 
 
 _by_engine: WeakKeyDictionary[Engine, _Latest] = WeakKeyDictionary()
+
+
+def team_of(engine: Engine, name: str) -> str | None:
+    """Returns the team of a machine that `latest_versions` has found."""
+    return _by_engine[engine].teams[name]
 
 
 async def latest_versions(engine: Engine, name: str) -> Versions:

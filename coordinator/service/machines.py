@@ -12,8 +12,9 @@ from coordinator.modes.machine.faults import Fault, InvalidMachine
 from coordinator.modes.machine.instance import Instance
 from coordinator.modes.machine.review import Review, review
 from coordinator.modes.machine.validation import NAME_RULE, is_machine_name
+from coordinator.service.access import trail
 from coordinator.service.machine_versions import latest_versions, read_versions
-from coordinator.store import machines
+from coordinator.store import machine_teams, machines
 from coordinator.store.interface import Store
 from tcc import exact_json
 from tcc.errors import RequestError
@@ -104,7 +105,11 @@ async def _publish(engine: Engine, name: str, draft: Draft) -> MachineSummary:
         log.warning("the published machine %s has faults or warnings at %s; run `tcc machines validate`", name, places)
         return _summary(latest)
     comment, now = str(document.get("Comment") or "")[:_COMMENT_LENGTH].encode(), engine.clock.now()
-    return _summary(await engine.offload(machines.publish, engine.store, name, comment, content, now, draft.replaces))
+    published = await engine.offload(machines.publish, engine.store, name, comment, content, now, draft.replaces)
+    if published.published_at == now:  # Otherwise the latest version had this content.
+        team = await engine.offload(machine_teams.team_of, engine.store, name)
+        await trail.record(engine, "publish", name, f"version {published.version}", team)
+    return _summary(published)
 
 
 async def validate(engine: Engine, draft: Draft) -> Validation:

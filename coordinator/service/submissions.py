@@ -49,8 +49,9 @@ async def accept(engine: Engine, submission: Submission) -> Transaction:
         else:
             long_steps.check(new, engine.settings, submission.host)
     if submission.machine:
-        from coordinator.service import machines  # The state language loads only where it is used.
+        from coordinator.service import machine_versions, machines  # The state language loads only where it is used.
 
         instance = await machines.new_instance(engine, submission.machine, new.input, submission.recovery, new.version)
         new.input, new.version = instance.encode(), instance.versions[instance.machine].number
+        new.team = machine_versions.team_of(engine, submission.machine)  # Also if a trigger or an admin starts it.
     return new

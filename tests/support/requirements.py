@@ -7,7 +7,14 @@ import shutil
 import pytest
 
 _POSTGRESQL = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
-_OFF_PATH = ["/usr/sbin", "/usr/lib/rabbitmq/bin", "/opt/mongodb/bin", "/opt/valkey/bin", *_POSTGRESQL]
+_OFF_PATH = [
+    "/usr/sbin",
+    "/usr/lib/rabbitmq/bin",
+    "/opt/mongodb/bin",
+    "/opt/oauth2-proxy/bin",
+    "/opt/valkey/bin",
+    *_POSTGRESQL,
+]
 
 
 def need(program, package, source="Debian"):

@@ -49,16 +49,8 @@ def shown(store: Store, view: TransactionDetail) -> TransactionDetail:
         return view
     if machine := view.machine:
         machine["context"] = {}
-        machine["path"] = [_with_hidden_error(step) for step in machine.get("path", ())]
-        view.machine = _with_hidden_error(machine)
+        machine["error"] = machine["error"] and machine["error"] | {"message": HIDDEN}
     return _without_json(view)
-
-
-def _with_hidden_error(part: T) -> T:
-    error = cast(dict[str, Any], part).get("error")
-    return (
-        cast(T, {**cast(dict[str, Any], part), "error": {"code": error["code"], "message": HIDDEN}}) if error else part
-    )
 
 
 def _without_json(value: T) -> T:
