@@ -48,7 +48,7 @@ ROUTES = [
         "/v1/transactions/<id>/links",
         _make_link,
         "Make a link that sends one signal or completes one step, with no token",
-        {200: signals.Link},
+        {200: signals.LinkView},
         (signals.LinkSchema,),
         needs=Permission.STEER,
     ),

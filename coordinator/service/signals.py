@@ -34,7 +34,7 @@ class LinkSchema(Schema):
     step = fields.name()
 
 
-class Link(Struct):
+class LinkView(Struct):
     url: str
 
 
@@ -53,7 +53,7 @@ def read_signal(name: str, body: bytes) -> Signal:
     return Signal(name, refused=wire.excerpt(given["refused"]), id=given.get("id"))
 
 
-async def make_link(engine: Engine, id: str, body: bytes, host: str | None) -> Link:
+async def make_link(engine: Engine, id: str, body: bytes, host: str | None) -> LinkView:
     given = fields.load(LinkSchema, bodies.parse(body))
     if len(given) != 1:
         raise RequestError(400, "invalid", "Give either signal or step.", "signal")
@@ -62,7 +62,7 @@ async def make_link(engine: Engine, id: str, body: bytes, host: str | None) -> L
     _check_target(await engine.offload(queries.read, engine.store, id), kind, name)
     command = SetLinkKey(long_steps.new_link_key())
     return await engine.request(
-        id, lambda rules: Link(origin + links.path_for(rules.transaction, kind, name)), event=command
+        id, lambda rules: LinkView(origin + links.path_for(rules.transaction, kind, name)), event=command
     )
 
 

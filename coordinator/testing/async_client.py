@@ -8,6 +8,7 @@ from typing import Any
 
 from coordinator.testing.mounts import await_on_test_thread
 from coordinator.testing.stage import Stage
+from coordinator.testing.timers import SkippingOperations
 from tcc.client.asynchronous import AsyncClient
 from tcc.client.exchange import Flow, NoAnswer, Reply, T
 
@@ -30,7 +31,7 @@ class SimulatedAsyncClient(AsyncClient):
         await self._run(lambda: self._stage.loop.start(asyncio.sleep(seconds)))
 
     async def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
-        if self.now() > _give_up_at.get():
+        if self.now() > max(_give_up_at.get(), self._stage.awaited_timer + self._patience):
             raise await self._in_turn(partial(self._unfinished, self._patience))
         if isinstance(answer := await self._run(partial(self._stage.ask, method, path, body)), NoAnswer):
             raise answer
@@ -38,6 +39,9 @@ class SimulatedAsyncClient(AsyncClient):
 
     async def close(self) -> None:
         """Does nothing: there are no connections, and the coordinator stays open."""
+
+    def _operations(self) -> SkippingOperations:
+        return SkippingOperations(self._stage, self.retry_for)
 
     async def _drive(self, flow: Flow[T]) -> T:
         token = _give_up_at.set(self.now() + self._patience)

@@ -24,7 +24,7 @@ from coordinator.web.routes import router
 
 T = TypeVar("T")
 
-_HEADERS: Mapping[str, str] = {"content-type": "application/json"}
+_HEADERS: Mapping[str, str] = {"content-type": "application/json", "host": "simulated"}
 
 
 class StoreDelays(NamedTuple):

@@ -14,6 +14,7 @@ from coordinator.testing.async_client import SimulatedAsyncClient
 from coordinator.testing.faults import Fault
 from coordinator.testing.mounts import KitLoops, StandIn, await_on_test_thread, on_test_thread
 from coordinator.testing.stage import Stage
+from coordinator.testing.timers import SkippingOperations, next_timer
 from tcc.barrier.rules import PHASES
 from tcc.client import Client
 from tcc.client.asynchronous import AsyncClient
@@ -75,13 +76,19 @@ class SimulatedCoordinator(LocalClient):
             raise ValueError(f"the clock moves only forward, by a finite time, not by {seconds}")
         self.stage.run(lambda: False, self.now() + seconds)
 
-    def drain(self, seconds: float = PATIENCE_SECONDS) -> None:
-        """Run until every transaction has ended and late calls have arrived. Raises `Unfinished` after the seconds."""
-        stage, deadline = self.stage, self.now() + seconds
+    def drain(self, seconds: float | None = None) -> None:
+        """Run until every transaction has ended and late calls have arrived. Raises `Unfinished` after the seconds.
+
+        By default it runs through all sleeps and timeouts of waits, and gives up 900 seconds after the last.
+        """
+        stage, patience = self.stage, PATIENCE_SECONDS if seconds is None else seconds
+        deadline = self.now() + patience
         while True:
             if not stage.run(lambda: not stage.store.survey().unsettled, deadline):
-                raise self._unfinished(seconds)
-            if not stage.release_late_calls():
+                if seconds is not None or (at := next_timer(stage)) is None or at + patience <= deadline:
+                    raise self._unfinished(patience)
+                deadline = at + patience
+            elif not stage.release_late_calls():
                 break
         for fault in stage.faults:
             if stage.counts[fault.branch, fault.operation] < fault.first:
@@ -100,7 +107,7 @@ class SimulatedCoordinator(LocalClient):
 
     def exchange(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
         stage = self.stage
-        if self.now() > self._give_up_at:
+        if self.now() > max(self._give_up_at, stage.awaited_timer + PATIENCE_SECONDS):
             self._give_up_at = math.inf
             raise self._unfinished(PATIENCE_SECONDS)
 
@@ -126,6 +133,9 @@ class SimulatedCoordinator(LocalClient):
         """The transactions that have not ended."""
         return [self.get(id) for id in self.stage.store.unsettled_ids()]
 
+    def _operations(self) -> SkippingOperations:
+        return SkippingOperations(self.stage, self.retry_for)
+
     def _store(self) -> Store:
         return self.stage.nodes[0].store
 
@@ -137,7 +147,9 @@ class SimulatedCoordinator(LocalClient):
         for view in (transaction.raw for transaction in self.unfinished()):
             lines.append(f"transaction {view['id']} is still {view['state']} after {seconds:g} simulated seconds")
             for branch in (*view["branches"], view.get("notification", {})):
-                if branch.get("operation"):
+                if branch.get("operation") and "signal" in branch:
+                    lines.append(f"  {branch['name']} waits for the signal {branch['signal']}")
+                elif branch.get("operation"):
                     lines.append(f"  {branch['name']} {branch['operation']}: {branch['last_error'] or 'no answer yet'}")
         return Unfinished("\n".join(lines))
 

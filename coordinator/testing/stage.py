@@ -55,6 +55,7 @@ class Stage(Cluster):
         self.counts: Counter[tuple[str, str]] = Counter()  # Of calls, by branch and operation.
         self.sent: list[Sent] = []
         self.trace: list[str] = []
+        self.awaited_timer = 0.0  # The end of the latest sleep or wait. A client's patience counts from there.
         self.replies: list[tuple[Request, Response]] = []  # Including those that were then lost.
         self.intercept: Interceptor = lambda request, answer: answer(request)
         self._arrivals: list[_Arrival] = []

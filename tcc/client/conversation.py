@@ -24,6 +24,8 @@ LONGEST_PAUSE_SECONDS = 1.0
 
 # These describe the stored transaction, so they hold whatever became of an earlier send.
 _FINAL_CODES = frozenset({"id_reused", "branch_reused", UNDONE, ALREADY_RAN})
+# So do these, since a signal that had been stored would be answered as a repeat.
+LATE_SIGNAL_CODES = ("timed_out", "already_aborted", "already_finished", "already_signalled", "not_awaited")
 
 # Not exact_json.loads: a view wraps payloads that may themselves be nested to the limit.
 decode_view = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -50,9 +52,9 @@ class Conversation:
         """How long the coordinator may hold the next request."""
         return round(min(LONG_POLL_SECONDS, self._time_left()), 3)
 
-    def _ask_about(self, id: str, request: Send, read: Callable[[Any], T], final_code: str = "") -> Flow[T]:
+    def _ask_about(self, id: str, request: Send, read: Callable[[Any], T], *final_codes: str) -> Flow[T]:
         try:
-            return (yield from self.ask(request, read, final_code))
+            return (yield from self.ask(request, read, *final_codes))
         except NoAnswer as failure:
             raise OutcomeUnknown(id, str(failure)) from None
         except RequestError as problem:
@@ -60,8 +62,8 @@ class Conversation:
                 raise error_for(Transaction.from_json(view)) from None
             raise
 
-    def ask(self, request: Send, read: Callable[[Any], T], final_code: str = "") -> Flow[T]:
-        """Repeats a request until it is answered. `final_code` is an error that holds even after a lost reply."""
+    def ask(self, request: Send, read: Callable[[Any], T], *final_codes: str) -> Flow[T]:
+        """Repeats a request until it is answered. `final_codes` are errors that hold even after a lost reply."""
         give_up_at = math.inf
         failures = 0
         while True:
@@ -70,7 +72,7 @@ class Conversation:
                 answer = _interpret(reply, read)
             except RequestError as refusal:
                 # "Nothing changed" is true of this send only.
-                if self._may_have_acted and refusal.code not in _FINAL_CODES and refusal.code != final_code:
+                if self._may_have_acted and refusal.code not in _FINAL_CODES and refusal.code not in final_codes:
                     raise NoAnswer(f"an earlier request may have been accepted, but then: {refusal}") from refusal
                 raise
             except NoAnswer as failure:

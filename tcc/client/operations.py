@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from urllib.parse import urlencode
 
 from tcc import exact_json
-from tcc.client.conversation import Conversation, within_limit
+from tcc.client.conversation import LATE_SIGNAL_CODES, Conversation, within_limit
 from tcc.client.exchange import Enqueue, Flow, Send, UseCase
 from tcc.client.plans import Branch, Options, Part, Repair, SagaPart, given, part_to_json
 from tcc.client.views import BranchView, State, Transaction, error_for
@@ -171,7 +171,7 @@ class Operations(Conversation):
         """
         body = _encode(given(data=data, refused=refused, id=signal_id))
         request = Send("POST", _path(id, "signals", _checked(name, "name")), body, UseCase("signal", id, name))
-        return self._ask_about(id, request, partial(_read, id))
+        return self._ask_about(id, request, partial(_read, id), *LATE_SIGNAL_CODES)
 
     def link(self, id: str, *, signal: str | None = None, step: str | None = None) -> Flow[str]:
         """Return a URL at which a POST with no token sends this one signal, or completes this one step."""

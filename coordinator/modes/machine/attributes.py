@@ -37,6 +37,10 @@ class Attributes:
         self._path = path
         self._asked: set[str] = set()
 
+    @property
+    def strict(self) -> bool:
+        return self._reading.strict
+
     def fault(self, key: str, message: str) -> None:
         self._reading.faults.append(Fault(self._state, self._path + key, message))
 
@@ -63,13 +67,13 @@ class Attributes:
             self.fault(key, "must be true or false")
         return _FLAGS.get(str(value).lower(), False)
 
-    def number(self, key: str, least: int, most: int, default: int | None = None, whole: bool = False) -> float:
+    def number(self, key: str, least: float, most: int, default: int | None = None, whole: bool = False) -> float:
         value = self.value(key, required=default is None)
         if value is None:
             return default or least
         try:
             number = Decimal(str(value))
-            if least <= number <= most and (not whole or number == int(number)):
+            if Decimal(str(least)) <= number <= most and (not whole or number == int(number)):
                 return float(number)
         except InvalidOperation:
             pass

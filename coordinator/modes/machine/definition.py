@@ -21,6 +21,7 @@ class Kind(StrEnum):
     FAIL = "Fail"
     SUB_MACHINE = "SubStateMachine"
     COMPENSATE_SUB_MACHINE = "CompensateSubMachine"
+    WAIT = "Wait"
 
 
 class Status(StrEnum):
@@ -92,6 +93,10 @@ class State:
     is_harmless: bool = False  # It declares that it changes nothing that matters. This is never assumed.
     is_async: bool = False
     loop: Loop | None = None
+    timeout: float | None = None
+    signal: str | None = None
+    sleep: float | None = None
+    continues: bool = False  # The timeout of its wait is no error.
 
     @property
     def call(self) -> tuple[str, str]:

@@ -4,7 +4,13 @@ from msgspec import Struct
 
 from coordinator.modes.machine.definition import Kind, Machine
 
-_SHAPES = {Kind.CHOICE: "{%s}", Kind.SUCCEED: "([%s])", Kind.FAIL: "([%s])", Kind.SUB_MACHINE: "[[%s]]"}
+_SHAPES = {
+    Kind.CHOICE: "{%s}",
+    Kind.SUCCEED: "([%s])",
+    Kind.FAIL: "([%s])",
+    Kind.SUB_MACHINE: "[[%s]]",
+    Kind.WAIT: "[/%s/]",
+}
 
 
 class Edge(Struct, frozen=True):

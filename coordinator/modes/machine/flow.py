@@ -106,10 +106,12 @@ class Flow:
                     run.error, run.error_state = Error(error.code, f"{state.name}: {error}"), state
 
     def _enter(self, run: Run, state: State) -> None:
-        is_task = state.kind is Kind.SERVICE or state.kind is Kind.SUB_MACHINE
-        if run.has_triggered and is_task and (state.is_update or not self.is_past_trigger):
+        is_wait = state.kind is Kind.WAIT
+        is_task = state.kind is Kind.SERVICE or state.kind is Kind.SUB_MACHINE or is_wait
+        if run.has_triggered and is_task and (state.is_update or is_wait or not self.is_past_trigger):
             return
-        if is_task and run.machine.is_strict and run.unhandled and run.unhandled.failed and not state.is_harmless:
+        has_failed = run.machine.is_strict and run.unhandled and run.unhandled.failed
+        if is_task and has_failed and (is_wait or not state.is_harmless):
             return  # The instance can no longer commit, so the task's effect would only have to be undone.
         self._allowance.spend(4 + (self._task_count // 8 if self.is_past_trigger else 0))
         run.entries[state.name] = run.entries.get(state.name, 0) + 1
@@ -214,7 +216,7 @@ class Flow:
         rendering = Rendering(context, self.seed + task.name, outputs=run.machine.output_keys, meter=self._meter)
         try:
             self._allowance.spend(_STEPS_PER_TASK + len(context) // 32)  # A task copies the context a few times.
-            if state.kind is Kind.SERVICE:
+            if state.kind is not Kind.SUB_MACHINE:
                 task.body = self._allowance.keep(data.body(state, rendering))
             else:
                 values = data.parameters(state, rendering)
@@ -243,7 +245,7 @@ class Flow:
         task.planned_owner = owner_of(task)
         self.calls[task.name] = task
         self.launched.append(task)
-        if state.compensation is None:
+        if state.compensation is None and state.kind is Kind.SERVICE:
             address = task.visit.run.machine.services[state.service]
             self.uncompensated_calls.setdefault((address, state.method), []).append(task)
 

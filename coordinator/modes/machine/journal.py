@@ -25,6 +25,7 @@ class Notes(TypedDict, total=False):
     was_unanswered: bool  # `Progress.unanswered` as the flow saw it, if an operator has completed the call since.
     retries: dict[str, int]  # The number of retries so far, by operation and position of the Retry rule.
     rounds: int  # The number of forward recovery rounds so far.
+    round_at: float  # When the latest of them began, for a task with a Timeout.
     inputs: int  # The number of replacement inputs that were applied before the action's body was built.
     judged_by: tuple[str, str]  # The compensation's machine and state, if it has Status or Retry. An undo has no flow.
     undone: str  # The compensation's result as JSON, if it has an Output.

@@ -2,13 +2,13 @@
 
 from msgspec import structs
 
-from coordinator.core import calls, doubt, operations, transitions
-from coordinator.core.commands import Abort, Command, RetryNow
+from coordinator.core import calls, doubt, operations, transitions, waits
+from coordinator.core.commands import Abort, Command, Complete, RetryNow, Signal
 from coordinator.core.events import ErrorKind, Reply, Source
 from coordinator.core.mode import Mode
 from coordinator.core.model import ABSENT, Branch, Plan, Problem, Reason, Transaction
 from coordinator.core.transitions import State
-from coordinator.modes.machine import effects, journal, plans, retries, view
+from coordinator.modes.machine import effects, journal, plans, retries, timeouts, view
 from coordinator.modes.machine.compensation import checked_reply, compensator_of, owner_of
 from coordinator.modes.machine.definition import State as MachineState
 from coordinator.modes.machine.definition import Status
@@ -16,6 +16,7 @@ from coordinator.modes.machine.journal import notes_of, result_of
 from coordinator.modes.machine.recovery import ForwardRecovery
 from coordinator.modes.machine.replay import Replay
 from coordinator.modes.machine.undoing import HARMLESS_ADVICE, Undoing
+from coordinator.modes.machine.waiting import Waiting
 from tcc.errors import RequestError
 from tcc.protocol import ACTION, ALREADY_RAN, COMPENSATE, Outcome
 
@@ -33,10 +34,16 @@ class MachineMode(Mode):
         self._replay = Replay(transaction)
         self._undoing = Undoing(self.record, self._replay)
         self._recovery = ForwardRecovery(self.record, self._replay)
+        self._waiting = Waiting(self.record, self._replay)
+        self._has_timers = any(branch.plan.is_wait or branch.plan.timeout for branch in transaction.user_branches())
 
     def advance(self) -> None:
         if self.record.is_undecided:
             self._go_forward()
+        while self._has_timers and self.record.is_undecided and (ending := self._waiting.next_to_end()):
+            self.on_reply(*ending)
+            if self.record.is_undecided:
+                self._go_forward()
         if self.record.unwind(self._undoing.undo):
             # After a CompensationTrigger, the rest of the flow runs before the end.
             flow = self._replay.flow
@@ -74,6 +81,12 @@ class MachineMode(Mode):
             calls.retry_later(record, branch, reply, delay, self._advice(branch))
 
     def deadline(self) -> float | None:
+        if not self._has_timers:
+            return self._own_deadline()
+        of_tasks = [at for at, _ in timeouts.deadlines(self.record, self._undoing.must_be_answered)]
+        return min(filter(None, (*of_tasks, self._own_deadline())), default=None)
+
+    def _own_deadline(self) -> float | None:
         deadline, replay = self.transaction.deadline, self._replay
         has_ended = replay.newest is not None and replay.flow.root.status is not None
         if deadline is None or replay.recovers_forward or has_ended:
@@ -81,6 +94,12 @@ class MachineMode(Mode):
         return None if self.record.stuck and self._cannot_time_out() else deadline
 
     def on_timeout(self) -> None:
+        record = self.record
+        for at, task in timeouts.deadlines(record, self._undoing.must_be_answered):
+            if at <= record.now and record.is_undecided:
+                self._time_out(task)
+        if not record.is_undecided or (deadline := self._own_deadline()) is None or deadline > record.now:
+            return
         if self._cannot_time_out():
             for branch in self.record.under_way():
                 self.record.mark_stuck(branch, self._advice(branch))
@@ -89,6 +108,7 @@ class MachineMode(Mode):
 
     def abort(self, reason: Reason) -> None:
         self._start_launched()
+        waits.stop_all(self.record, reason)
         for branch in self.record.waiting.values():
             if branch.progress.queued and not branch.progress.closed:
                 notes_of(branch)["silent"] = True
@@ -100,8 +120,13 @@ class MachineMode(Mode):
             raise RequestError(409, "pivot_in_doubt", f"{detail}. {HARMLESS_ADVICE}")
         if isinstance(command, RetryNow) and not self.record.is_settled:
             self._retry_now(command)
+        elif isinstance(command, Signal):
+            self._waiting.keep(command)
         else:
-            super().on_command(command)
+            super().on_command(waits.completion(self.record, command) if isinstance(command, Complete) else command)
+
+    def signal_names(self) -> set[str]:
+        return self._waiting.signal_names()
 
     def undo_plan(self, branch: Branch) -> Plan:
         return self._undoing.linked_plan(branch)
@@ -142,7 +167,25 @@ class MachineMode(Mode):
                 notes_of(branch)["judged_by"] = (owner_of(task).visit.run.machine.name, compensator.name)
             if flow.inputs_taken:
                 notes_of(branch)["inputs"] = flow.inputs_taken
-            self.record.begin(branch, ACTION)
+            self._begin(branch)
+
+    def _begin(self, branch: Branch) -> None:
+        plan = branch.plan
+        self._has_timers = self._has_timers or plan.is_wait or plan.timeout is not None
+        if plan.is_wait:
+            waits.begin(self.record, branch)
+            return
+        if plan.timeout:
+            plan.call_timeout = min(plan.timeout, self.transaction.call_timeout)
+        self.record.begin(branch, ACTION)
+
+    def _time_out(self, branch: Branch) -> None:
+        timeouts.note_silence(self.record, branch)
+        if self._undoing.must_be_answered(branch):
+            self.record.mark_stuck(branch, timeouts.NOT_GIVEN_UP)
+        else:
+            journal.note_failure(branch, reply := timeouts.failure(branch))
+            self._fail(branch, reply)
 
     def _succeed(self, branch: Branch, reply: Reply) -> None:
         operation, compensator = branch.progress.operation, self._state_called(branch)

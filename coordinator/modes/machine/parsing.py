@@ -4,11 +4,12 @@ import re
 
 from coordinator.modes.machine.attributes import Attributes, suggestion
 from coordinator.modes.machine.definition import Kind, Loop, RetryRule, State, Status
-from tcc.protocol import MAX_BRANCHES
+from tcc.protocol import MAX_BRANCHES, NAME_RULE, is_name
 
 _EXCEPTION = re.compile(r"\$exception(?:\{(.*)\}|\.(.*))", re.IGNORECASE | re.DOTALL)
 _METHOD = re.compile(r"\w[\w$.:-]*(/\w[\w$.:-]*)*")
 _DAY_SECONDS = 86400
+_LONGEST_SECONDS = 3650 * _DAY_SECONDS
 # Attributes of Seata and of its designer that mean nothing here.
 SEATA_ATTRIBUTES = frozenset(
     {"Name", "Comment", "Version", "Extensions", "ServiceType", "ParameterTypes", "IsForCompensation", "IsPersist"}
@@ -32,6 +33,8 @@ def parse_state(name: str, attributes: Attributes) -> State:
         state.next = attributes.text("Next")
     if state.kind is Kind.SERVICE:
         _read_service(state, attributes)
+    elif state.kind is Kind.WAIT:
+        _read_wait(state, attributes)
     elif state.kind is Kind.SUB_MACHINE:
         state.machine = attributes.text("StateMachineName", required=True) or ""
     if state.kind in (Kind.SERVICE, Kind.SUB_MACHINE, Kind.COMPENSATE_SUB_MACHINE, None):
@@ -72,6 +75,8 @@ def _read_service(state: State, attributes: Attributes) -> None:
     state.method = attributes.text("ServiceMethod", required=True) or ""
     if state.method and not _METHOD.fullmatch(state.method):
         attributes.fault("ServiceMethod", "must be a method's name, or a path such as orders/create")
+    if attributes.strict:
+        state.timeout = _seconds(attributes, "Timeout")
     for text, status in attributes.mapping("Status").items():
         if match := _EXCEPTION.fullmatch(text.strip()):
             names = tuple(name.strip() for name in (match[1] or match[2] or "java.lang.Throwable").split(","))
@@ -88,12 +93,40 @@ def _read_service(state: State, attributes: Attributes) -> None:
         rule.note_unread(("Comment",))
 
 
-def _read_task(state: State, attributes: Attributes) -> None:
-    state.inputs = [attributes.template("Input", value) for value in attributes.items("Input")]
+def _read_wait(state: State, attributes: Attributes) -> None:
+    state.signal, state.sleep = attributes.text("Signal"), _seconds(attributes, "Seconds")
+    state.is_harmless = True
+    if (state.signal is None) == (state.sleep is None):
+        attributes.fault("Signal", "a Wait needs either Signal or Seconds")
+    if state.signal is None:
+        return
+    if not is_name(state.signal):
+        attributes.fault("Signal", f"must be {NAME_RULE}")
+    state.timeout, on_timeout = _seconds(attributes, "Timeout"), attributes.text("OnTimeout")
+    state.continues = (on_timeout or "").lower() == "continue"
+    if on_timeout is not None and on_timeout.lower() not in ("fail", "continue"):
+        attributes.fault("OnTimeout", "must be fail or continue")
+    elif state.continues and state.timeout is None:
+        attributes.fault("OnTimeout", "needs a Timeout")
+    _read_endings(state, attributes)
+
+
+def _seconds(attributes: Attributes, key: str) -> float | None:
+    if attributes.value(key) is None:
+        return None
+    return attributes.number(key, 0.001 if key == "Timeout" else 0, _LONGEST_SECONDS)
+
+
+def _read_endings(state: State, attributes: Attributes) -> None:
     state.outputs = {key: attributes.template(f"Output.{key}", v) for key, v in attributes.mapping("Output").items()}
     for rule in attributes.entries("Catch"):
         state.catches.append((rule.names("Exceptions", required=True), rule.text("Next", required=True)))
         rule.note_unread(("Comment",))
+
+
+def _read_task(state: State, attributes: Attributes) -> None:
+    state.inputs = [attributes.template("Input", value) for value in attributes.items("Input")]
+    _read_endings(state, attributes)
     state.compensation = attributes.text("CompensateState")
     state.is_update = attributes.flag("IsForUpdate") or bool(state.compensation) or state.kind is Kind.SUB_MACHINE
     state.is_async = attributes.flag("IsAsync")

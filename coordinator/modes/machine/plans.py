@@ -3,18 +3,25 @@
 from msgspec import Raw, structs
 
 from coordinator import addresses
+from coordinator.core import waits
 from coordinator.core.commands import Repair
 from coordinator.core.model import Operation, Plan
 from coordinator.modes.machine.compensation import compensator_address, compensator_of, owner_of
-from coordinator.modes.machine.definition import State
+from coordinator.modes.machine.definition import Kind, State
 from coordinator.modes.machine.trace import Task
 from tcc.protocol import ACTION, COMPENSATE
 
 
 def plan_for(task: Task, previous: str | None) -> Plan:
-    url = task.visit.run.machine.services[task.visit.state.service]
-    operations = {ACTION: _operation(url, task.visit.state), COMPENSATE: _compensation(task)}
-    return Plan(task.name, url, Raw(task.body or b"null"), operations, after=[previous] if previous else [])
+    state = task.visit.state
+    plan = Plan(task.name, None, Raw(task.body or b"null"), after=[previous] if previous else [], timeout=state.timeout)
+    if state.kind is Kind.WAIT:
+        plan.operations = dict(waits.NO_CALLS)
+        plan.signal, plan.sleep, plan.continues = state.signal, state.sleep, state.continues
+    else:
+        plan.url = task.visit.run.machine.services[state.service]
+        plan.operations = {ACTION: _operation(plan.url, state), COMPENSATE: _compensation(task)}
+    return plan
 
 
 def moved(plan: Plan, task: Task, repair: Repair) -> dict[str, Operation | None]:

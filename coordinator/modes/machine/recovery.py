@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from coordinator.core import calls, retry
+from coordinator.core import calls, retry, waits
 from coordinator.core.model import Branch, Plan, Problem
 from coordinator.core.record import Record
 from coordinator.core.transitions import RECOVER, WITHDRAW
@@ -72,7 +72,13 @@ class ForwardRecovery:
             progress.outcome, progress.unanswered = None, False
             progress.last_error = f"its result has the status {status}"
         delay = retry.retry_delay(policy, rounds, record.transaction.run + branch.name)
-        record.begin(branch, ACTION, record.now + delay)
+        if branch.plan.is_wait:  # It waits again, for its whole time.
+            progress.outcome = progress.started_at = progress.error_code = None
+            waits.begin(record, branch)
+        else:
+            record.begin(branch, ACTION, record.now + delay)
+            if branch.plan.timeout:
+                notes["round_at"] = record.now + delay
         if rounds >= policy.stuck_after:
             record.mark_stuck(branch)
 

@@ -59,6 +59,8 @@ def _suspect_compensations(machine: Machine, reached: list[State], onward: dict[
             continue
         if compensator.loop:
             yield Fault(compensator.name, "Loop", "does nothing on a compensation, which is called once for each task")
+        if compensator.timeout:
+            yield Fault(compensator.name, "Timeout", "does nothing on a compensation, which is never given up")
         duplicates = [s for s in reached if s.call == compensator.call and s is not compensator and not s.compensation]
         if duplicates:
             later = validation.reach(onward[task.name], onward)

@@ -147,6 +147,7 @@ class Undoing:
         """
         owner, branches = owner_of(task), self._record.transaction.branches
         tasks = [one for one in calls_within(owner) if one.name in branches and owner_of(one) is owner]
+        tasks = [one for one in tasks if not branches[one.name].plan.is_wait]
         tasks = [one for one in tasks if not one.visit.state.is_harmless] or tasks
         if task not in tasks:
             return False

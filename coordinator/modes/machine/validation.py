@@ -109,6 +109,8 @@ def _flow_faults(machine: Machine) -> Iterator[Fault]:
     for name, state in states.items():
         if name in after_trigger and state.is_update:
             yield Fault(name, None, "an update task cannot follow a CompensationTrigger, which aborts the transaction")
+        if name in after_trigger and state.kind is Kind.WAIT:
+            yield Fault(name, None, "a Wait cannot follow a CompensationTrigger, which aborts the transaction")
         if state.kind is Kind.COMPENSATE_SUB_MACHINE and name in reached and machine.start in states:
             yield Fault(name, "Type", "a CompensateSubMachine can be named only as a CompensateState")
         if name in trapped and name in reach(onward[name], onward):

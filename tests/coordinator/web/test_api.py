@@ -160,7 +160,10 @@ def test_scenario_25_only_health_needs_no_token(guarded):
         for method in operations:
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é"}):
                 reply = requests.request(method, guarded.url + path.replace("{", "").replace("}", ""), headers=headers)
-                assert reply.status_code == (200 if path in ("/healthz", "/readyz") else 401), (method, path)
+                if path.startswith("/v1/links/"):  # Its signature stands in for the token.
+                    assert problem_of(reply) == (404, "bad_link", None)
+                else:
+                    assert reply.status_code == (200 if path in ("/healthz", "/readyz") else 401), (method, path)
 
 
 def test_read_token_only_looks(guarded, recorder):

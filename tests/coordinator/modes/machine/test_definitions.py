@@ -125,7 +125,7 @@ def test_every_fault_is_reported_at_once_with_its_state():
         "state 'A', Input: bad expression '[a] +': it ends too early",
         "state 'Be', Choices.0.Expression: bad expression '[a] ==': it ends too early",
         "state 'C', Type: 'Fork' is none of ServiceTask, Choice, CompensationTrigger, Succeed, Fail, SubStateMachine, "
-        "CompensateSubMachine",
+        "CompensateSubMachine, Wait",
         "state 'A', Next: there is no state 'Bee'; did you mean 'Be'?",
         "state 'A', ServiceName: the service 'shoop' is not bound to an address; did you mean 'shop'?",
     ]
