@@ -109,6 +109,10 @@ class BackgroundRuntime:
     def call(self, work: Callable[[Runtime], Awaitable[T]]) -> T:
         return call_on_loop(self.runtime(), work)
 
+    def add_jobs(self, scheduler: Any) -> None:
+        """Lets an APScheduler scheduler, or Flask-APScheduler's, run the retries, the purge and the other jobs."""
+        self.runtime().scheduler.lend_to(getattr(scheduler, "scheduler", scheduler))
+
     def close(self) -> None:
         """Drains, and leaves unfinished work to the next start or to other coordinators."""
         with self._lock:

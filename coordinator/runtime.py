@@ -9,7 +9,8 @@ from coordinator.engine.clock import Clock
 from coordinator.engine.engine import Engine
 from coordinator.engine.observers import EventLog, Observer, log
 from coordinator.monitoring import Telemetry
-from coordinator.scheduler import Job, Scheduler, engine_jobs, upkeep_jobs
+from coordinator.scheduler import Job, engine_jobs, upkeep_jobs
+from coordinator.scheduler.scheduling import Scheduler
 from coordinator.service.participant_settings import ParticipantsFile
 from coordinator.settings import Settings
 from coordinator.store import shared_settings
@@ -58,7 +59,13 @@ class Runtime:
             self._parts.append(ParticipantsFile(self.engine))
         self._scheduler: Scheduler | None = None
 
-    async def start(self) -> None:
+    @property
+    def scheduler(self) -> Scheduler:
+        assert self._scheduler is not None, "the runtime has not started"
+        return self._scheduler
+
+    async def start(self, left_out: Callable[[Job], bool] = lambda _: False) -> None:
+        """The jobs that are left out are not scheduled."""
         engine = self.engine
         shared = await engine.offload(shared_settings.read, self.store)
         if missing := shared.missing_from(self.settings):
@@ -78,9 +85,11 @@ class Runtime:
         for part in self._parts:
             jobs += [Job(*job) for job in await part.start(engine)]
         self._scheduler = Scheduler(engine, jobs)
-        self._scheduler.start()
+        self._scheduler.start(left_out)
 
     async def stop(self) -> None:
+        if self._scheduler:
+            self._scheduler.leave_shared_jobs()
         await self.engine.drain(DRAIN_SECONDS)
         if self._scheduler:
             self._scheduler.stop()

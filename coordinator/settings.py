@@ -58,6 +58,15 @@ def _are_keys(keys: tuple[str, ...]) -> None:
         raise marshmallow.ValidationError("A key has at least 16 characters; `openssl rand -hex 32` makes one.")
 
 
+def _is_cron(expression: str) -> None:
+    from coordinator import cron  # The commands start sooner without APScheduler.
+
+    try:
+        cron.trigger(expression)
+    except ValueError as error:
+        raise marshmallow.ValidationError(f"Must be a cron expression, like '0 3 * * *': {error}.") from None
+
+
 def _setting(default: Any, kind: marshmallow.fields.Field[Any], description: str, secret: bool = False) -> Any:
     return field(default=default, repr=not secret, metadata={"kind": kind, "description": description})
 
@@ -135,8 +144,11 @@ class Settings:
     retention: float | None = _setting(
         None, _seconds(), "Seconds that a finished transaction is kept. The store remembers it; a new one has 7 days."
     )
+    purge_cron: str | None = _setting(None, _text(_is_cron), "When to purge, in UTC. The store remembers it.")
     forget: tuple[str, ...] = _setting(
-        (), _List(validate=validate.ContainsOnly(REMEMBERED_SETTINGS)), "Settings that the store should stop expecting."
+        (),
+        _List(validate=validate.ContainsOnly([*REMEMBERED_SETTINGS, "purge_cron"])),
+        "Settings that the store should stop expecting.",
     )
     host_limit: int = _setting(400, _integer(1, 100_000), "Calls in flight to one host, for each process.")
     max_active: int = _setting(5000, _integer(2, 1_000_000), "Transactions that one process works on at a time.")

@@ -8,6 +8,7 @@ import click
 _COMMANDS = {
     "serve": ("serve:serve", "Run the coordinator: API, console and retry jobs."),
     "worker": ("serve:worker", "Run the retry jobs alone, with no API."),
+    "jobs": ("jobs:jobs", "Show the periodic jobs and their last runs."),
     "migrate": ("migrate:migrate", "Create or upgrade the store's tables, and exit."),
     "new": ("new:new", "Scaffold a participant service."),
     "demo": ("demo:demo", "Watch orders commit, abort and survive crashes."),

@@ -36,18 +36,23 @@ def serve(**options: Any) -> None:
 
 @click.command()
 @_settings_as_options(left_out=_API_SETTINGS)
-def worker(**options: Any) -> None:
+@click.option("--once", is_flag=True, help="Do what is due, and exit: with status 1 if a job fails.")
+def worker(once: bool, **options: Any) -> None:
     """Run the retry jobs alone, with no API. Each option is also a TCC_* variable."""
-    _run("work", options)
+    outcomes = _run("work_once" if once else "work", options) or {}
+    for name, outcome in outcomes.items():
+        click.echo(f"{name}: {'failed: ' if outcome.has_failed else ''}{outcome.text}")
+    if any(outcome.has_failed for outcome in outcomes.values()):
+        raise SystemExit(1)
 
 
-def _run(entry: str, options: dict[str, Any]) -> None:
+def _run(entry: str, options: dict[str, Any]) -> Any:
     try:
         settings = load_settings(**options)
         from coordinator.service import participant_settings
         from coordinator.web import server
 
         participant_settings.read(settings)  # Here a fault stops the start; a worker would be started again.
-        getattr(server, entry)(settings)
+        return getattr(server, entry)(settings)
     except TCCError as error:
         raise click.ClickException(str(error)) from None

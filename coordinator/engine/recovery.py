@@ -22,6 +22,7 @@ _BUSY_PAUSES = 12  # A limit, so that due work is claimed even under constant lo
 class Recovery:
     def __init__(self, context: Context, actors: Registry, membership: Membership) -> None:
         self.swept_at: float | None = None  # When due work was last looked for.
+        self.claims = 0  # Transactions, since the start.
         self._context = context
         self._actors = actors
         self._membership = membership
@@ -32,7 +33,7 @@ class Recovery:
         self._resumed_at: dict[str, float] = {}  # By host.
         self._due_lanes = DueLanes(context.store)
         self._hosts_to_wake: set[str] = set()
-        self._is_claiming = self._claim_again = self._is_stopped = False
+        self.is_claiming = self._claim_again = self._is_stopped = False
 
     @property
     def is_healthy(self) -> bool:
@@ -66,16 +67,26 @@ class Recovery:
 
     def claim_due(self) -> None:
         """Claims due transactions in the background, batch after batch, until none is left."""
-        self._claim_again = True
-        if not self._is_claiming and not self._is_stopped:
-            self._is_claiming = True
+        if self._begins_sweep():
             self._context.supervisor.spawn(self._claim_until_drained())
+
+    async def sweep(self) -> None:
+        """Does `claim_due`, and waits for its end unless another sweep is under way."""
+        if self._begins_sweep():
+            await self._claim_until_drained()
 
     def wake_host(self, host: str) -> None:
         """Makes everything that waits for this host due, in the background."""
         if not self._hosts_to_wake:
             self._context.supervisor.spawn(self._wake())
         self._hosts_to_wake.add(host)
+
+    def _begins_sweep(self) -> bool:
+        self._claim_again = True
+        if self.is_claiming or self._is_stopped:
+            return False
+        self.is_claiming = True
+        return True
 
     async def _wake(self) -> None:
         """Hosts that come back together share one reading of the lanes."""
@@ -122,7 +133,7 @@ class Recovery:
                     await self._claim_from(group)
                 self.swept_at = context.clock.now()
         finally:
-            self._is_claiming = False
+            self.is_claiming = False
 
     async def _can_serve(self, backlog: Backlog) -> bool:
         """Whether this node can make the lane's calls. If not, it flags what nobody has taken for a long time."""
@@ -161,6 +172,7 @@ class Recovery:
         for id in ids if not context.is_stopping else ():
             self._actors.get_or_create(id).reload()
         self._claimed.update(ids)
+        self.claims += len(ids)
         if len(ids) < limit:
             self._due_lanes.drained(group)
         elif limit > 1:

@@ -76,6 +76,10 @@ class Coordinator(LocalClient):
         response = self._open().call(lambda runtime: respond(runtime.engine))
         return Reply(response.status, dict(response.headers), response.body)
 
+    def add_jobs(self, scheduler: Any) -> None:
+        """Let an APScheduler scheduler, or Flask-APScheduler's, run the retries, the purge and the other jobs."""
+        self._open().add_jobs(scheduler)
+
     def close(self) -> None:
         """Let running steps end, for up to 12 seconds, and leave the rest to the next start or another process."""
         if self._background is not None:

@@ -11,7 +11,7 @@ from coordinator.engine.clock import Clock
 from coordinator.monitoring import alert_queue, receivers
 from coordinator.settings import Settings
 from coordinator.store import statistics
-from coordinator.store.alerts import StoredAlert
+from coordinator.store.alerts import JOB, StoredAlert
 from coordinator.store.interface import Store
 from coordinator.store.tally import ALERTED, DROPPED, FAILED, Series, Tally
 from tcc.backoff import backoff
@@ -116,12 +116,16 @@ class Alerter:
 
     def _body(self, stored: list[StoredAlert]) -> dict[str, Any]:
         alert, count = stored[-1].alert, len(stored)
+        console = f"{(self._settings.public_url or self._settings.own_url).rstrip('/')}/console"
+        if alert.event == JOB:
+            at, link = format_time(stored[-1].at), f"{console}/jobs"
+            return {"event": JOB, "job": alert.id, "at": at, "link": link, "text": f"{alert.text}: {link}"}
         if count == 1:
             subject, page = f"Transaction {alert.id} is", f"transactions/{quote(alert.id)}"
         else:
             query = {"participant": alert.participant} | ({"stuck": "true"} if alert.event == "stuck" else {})
             subject, page = f"{count} transactions are", f"transactions?{urlencode(query)}"
-        link = f"{(self._settings.public_url or self._settings.own_url).rstrip('/')}/console/{page}"
+        link = f"{console}/{page}"
         news = "stuck on" if alert.event == "stuck" else "no longer stuck on"
         return {
             "event": alert.event,

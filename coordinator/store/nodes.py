@@ -1,5 +1,7 @@
 """The coordinators that share the store, and the participants that operators have paused."""
 
+import time
+
 from msgspec import Struct
 
 from coordinator.store.documents import ABSENT, Kind
@@ -31,6 +33,14 @@ def announce(store: Store, node: Node) -> None:
 def live(store: Store, now: float) -> list[Node]:
     nodes = (one.value for one in store.list_documents(NODES) if one.value.seen_at > now - LEASE_SECONDS)
     return sorted(nodes, key=lambda node: node.started_at)
+
+
+def wait_for_silent(store: Store, own: str | None = None) -> None:
+    """Returns when each other node has either renewed its lease or lost it."""
+    before = [node for node in live(store, store.now()) if node.id != own]
+    deadline = time.monotonic() + LEASE_SECONDS
+    while before and any(node in before for node in live(store, store.now())) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def silences(store: Store, now: float) -> dict[str, float]:

@@ -19,6 +19,7 @@ class SharedSettings(Struct, frozen=True):
     retention: float | None = None  # None in a store from before it was recorded. Nothing is purged then.
     in_use: tuple[str, ...] = ()  # The names of settings, never their values.
     has_server: bool = False
+    purge_cron: str | None = None
 
     def missing_from(self, settings: Settings) -> list[str]:
         """Returns the settings without which this process would make calls that the others would not."""
@@ -76,5 +77,6 @@ def _merge(shared: SharedSettings, settings: Settings, is_server: bool, is_new_s
         shared,
         retention=settings.retention or shared.retention or (DEFAULT_RETENTION_SECONDS if is_new_store else None),
         in_use=tuple(sorted(set(shared.in_use) - set(settings.forget) | given)),
+        purge_cron=settings.purge_cron or (None if "purge_cron" in settings.forget else shared.purge_cron),
         has_server=shared.has_server or is_server,
     )

@@ -10,6 +10,7 @@ import platform
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,11 +22,14 @@ from granian.server.embed.asyncio import Server as EmbeddedServer
 
 from coordinator import logs, open_files
 from coordinator.runtime import DRAIN_SECONDS, Runtime
+from coordinator.scheduler import once
+from coordinator.scheduler.job import Outcome
 from coordinator.settings import Settings, SettingsError
 from coordinator.store.interface import Store
 from coordinator.store.opening import open_store
 from coordinator.transports.guard import is_loopback
 from coordinator.web.front import Front
+from tcc.errors import TCCError
 from tcc.loops import new_event_loop
 
 MAX_CONNECTIONS = 16384
@@ -60,6 +64,34 @@ def work(settings: Settings) -> None:
     _run(settings, None)
 
 
+def work_once(settings: Settings) -> dict[str, Outcome]:
+    """Does what is due, and returns the outcome of each job that ran. SIGTERM and SIGINT end it early."""
+    logs.configure(settings)
+    open_files.raise_limit()
+    store = _open_durable_store(settings)
+
+    async def run() -> dict[str, Outcome]:
+        runtime = Runtime(settings, store)
+        try:
+            await runtime.start(left_out=once.is_run_by_hand)
+            working = asyncio.ensure_future(once.run(runtime.engine, runtime.scheduler))
+            _on_stop_signal(working.cancel)
+            return await working
+        except asyncio.CancelledError:
+            raise TCCError("stopped by a signal; the next run does the rest") from None
+        finally:
+            await runtime.stop()
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        return runner.run(run())
+
+
+def _on_stop_signal(callback: Callable[[], object]) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
+
+
 def _run(settings: Settings, options: dict[str, Any] | None) -> None:
     logs.configure(settings)
     open_files.raise_limit()
@@ -67,8 +99,7 @@ def _run(settings: Settings, options: dict[str, Any] | None) -> None:
 
     async def run() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: runner.get_loop().call_soon_threadsafe(stop.set))
+        _on_stop_signal(stop.set)
         runtime = Runtime(settings, database)
         server = EmbeddedServer(Front(runtime), **options) if options else None
         _prepare_process()

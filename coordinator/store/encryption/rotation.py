@@ -1,7 +1,5 @@
 """How a new key takes the place of the store's current one, once every coordinator has it."""
 
-import time
-
 from coordinator.store import nodes
 from coordinator.store.documents import ABSENT, Document, Kind
 from coordinator.store.encryption.cipher import Key
@@ -9,7 +7,6 @@ from coordinator.store.encryption.keyring import KEYRINGS, NAME, Keyring, Link
 from coordinator.store.interface import Store, StoreError
 
 _PLACE = b"keyring"
-_POLL_SECONDS = 0.2
 _HOLDERS = Kind("key holder", list[bytes])  # By node: the ids of its keys. Only while a new key waits.
 
 
@@ -32,13 +29,6 @@ def lacking(store: Store, key: Key) -> list[nodes.Node]:
     """Returns the live coordinators that could not read what is written with this key."""
     holders = {one.name for one in store.list_documents(_HOLDERS) if key.id in one.value}
     return [node for node in nodes.live(store, store.now()) if node.id not in holders]
-
-
-def wait_for_dead_nodes(store: Store, key: Key) -> None:
-    """Returns when no coordinator lacks the key, or one that lacks it has shown that it lives."""
-    first, deadline = lacking(store, key), time.monotonic() + nodes.LEASE_SECONDS + 1
-    while (now := lacking(store, key)) and all(node in first for node in now) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
 
 
 def append(store: Store, found: Document[Keyring] | None, new: Key, given: list[Key]) -> None:

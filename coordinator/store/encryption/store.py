@@ -10,7 +10,7 @@ from coordinator.store.decoding import Sealed, decode, part_numbers
 from coordinator.store.encryption import cipher, keyring, rotation
 from coordinator.store.encryption.cipher import CannotDecrypt, Key
 from coordinator.store.interface import AsyncStore, Store
-from coordinator.store.nodes import Node
+from coordinator.store.nodes import Node, wait_for_silent
 from coordinator.store.records import SEAL, is_sealed, outline_of
 from coordinator.store.values import Cursor, Damaged, Filter, Listed, Loaded, Result, Row, Write
 
@@ -36,7 +36,7 @@ class EncryptedStore:
         if any(key.id == first.id for key in keys):
             return []
         if not node:
-            rotation.wait_for_dead_nodes(self.inner, first)
+            wait_for_silent(self.inner)  # A coordinator that has just crashed must not keep the key from being used.
         if lacking := rotation.lacking(self.inner, first):
             return lacking
         rotation.append(self.inner, found, first, self._given)

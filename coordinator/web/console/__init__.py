@@ -13,6 +13,7 @@ from coordinator.web.console import (
     errors,
     formats,
     forms,
+    jobs,
     machines,
     navigation,
     overview,
@@ -34,7 +35,7 @@ def install(app: flask.Flask, settings: Settings, runtime: Callable[[], Runtime]
     console = flask.Blueprint("console", __name__, static_folder="static", template_folder="templates")
     access.protect(console)
     errors.show_errors(console)
-    for part in (access, overview, transactions, waiting, participants, actions, sagas, tokens):
+    for part in (access, overview, transactions, waiting, participants, actions, jobs, sagas, tokens):
         console.register_blueprint(part.blueprint)
     console.register_blueprint(machines.blueprint, url_prefix="/machines")
     app.register_blueprint(console, url_prefix="/console")
