@@ -21,6 +21,7 @@ from tcc.questions import ROWS, BarrierRow
 
 UNREACHED_BRANCH = f"{QUESTION_PREFIX}@unreached"
 ADOPT = "adopt"  # The action in the audit trail.
+ABORTED_EARLIER = "aborted_earlier"  # The code of an adopted abort's reason.
 _LOST_SIGNAL = Problem(
     "restored", "a later step took effect, so this wait had ended; send the signal again, or `complete` the step"
 )
@@ -48,7 +49,7 @@ class Adoption:
         elif unknown:
             record.audit(ADOPT, None, f"this record lacks the branches {_listed(unknown)}; run `tcc reconcile`")
         if cancelled and record.is_undecided:
-            self.mode.abort(Reason(cancelled, "aborted_earlier", "it was aborted before the store was restored"))
+            self.mode.abort(Reason(cancelled, ABORTED_EARLIER, "it was aborted before the store was restored"))
             record.audit(ADOPT, cancelled, "it was undone, so the transaction had been aborted")
         self._resume({name: reply for name, reply in replies.items() if reply.outcome is not Outcome.DONE})
 

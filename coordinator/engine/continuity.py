@@ -4,6 +4,7 @@ A store can be restored unseen whenever no coordinator watches it. So a gap ends
 an older node at work; when the store comes back after a failure; and when the store has lost a write of this node.
 """
 
+import math
 from collections.abc import Callable, Mapping
 
 from coordinator.engine.observers import log
@@ -19,6 +20,7 @@ class Continuity:
         self.gap_ended_at = 0.0
         self.watching_since = 0.0  # This node's own part of that time, which it announces as its start.
         self.last_beat = 0.0
+        self.lost_at = -math.inf  # When the store was last seen to have lost writes.
         self._now = now
         self._was_cut_off = False
         self._first_seen: Mapping[str, Node] = {}
@@ -48,8 +50,9 @@ class Continuity:
         self._was_cut_off = True
 
     def note_loss(self) -> None:
-        if self._now() > self.watching_since + LEASE_SECONDS:
+        if self._now() > self.lost_at + LEASE_SECONDS:
             log.warning("the store has lost writes, as after a restore; run `tcc reconcile` to find what it forgot")
+        self.lost_at = self._now()
         self._end_gap()
 
     def _end_gap(self) -> None:

@@ -70,7 +70,7 @@ class Engine:
         self._context = Context(
             node, self.loop, clock, store, offload, loader, writer, self.dispatcher, supervisor, Continuity(clock.now)
         )
-        self.outages = self._context.outages
+        self.outages, self.continuity = self._context.outages, self._context.continuity
         self.actors = Registry(self._context, settings.max_active)
         self._membership = Membership(self._context)
         self.recovery: Recovery = Recovery(self._context, self.actors, self._membership)
@@ -167,7 +167,7 @@ class Engine:
             return [error if id in error.ids else next(rest) for id, _ in wanted]
 
     def _load_all(self, wanted: list[Wanted]) -> list[Load]:
-        continuity = self._context.continuity
+        continuity = self.continuity
         last_beat, found = continuity.last_beat, sizes.load_within(self.store, wanted)
         # Read after the rows, so that a node which has only just started is not counted as dead.
         silences = nodes.silences(self.store, now := self.clock.now())

@@ -9,7 +9,7 @@ from coordinator.core.model import Branch
 from coordinator.core.rules import Rules
 from coordinator.engine.engine import Engine
 from coordinator.engine.observers import log
-from coordinator.service import choreography
+from coordinator.service import choreography, queue_answers
 from coordinator.service.triggers import Triggers, read_triggers
 from coordinator.settings import Settings
 from coordinator.transports import Response, wire
@@ -87,22 +87,30 @@ def _take_reply(engine: Engine, delivery: Delivery) -> None:
 
 async def _apply_reply(engine: Engine, call: Correlation, message: Message, response: Response) -> None:
     id, find = call.transaction_id, partial(_find_call, call.idempotency_key)
+    read = partial(_checked_reply, engine, call, message, response)
+    if id == queue_answers.NO_TRANSACTION and await queue_answers.deliver(engine, call.idempotency_key, read):
+        return
     found = await engine.request(id, find)
     if found is None and engine.reload(id):  # Another coordinator may have made the call since this one last read.
         found = await engine.request(id, find)
-    if found is not None:
+    if found is not None and (reply := read(*found)):
         branch, operation = found
-        own, settings = engine.dispatcher.participants.find(branch.plan.url_of(operation)), engine.settings
-        secrets = (own and own.secrets) or tuple(filter(None, (settings.secret, settings.second_secret)))
-        if secrets and not any(is_genuine_reply(message, secret) for secret in secrets):
-            log.warning("ignored the queue reply %r: %s", message.correlation_id, _BAD_SIGNATURE)
-            if call.attempt is None:  # It would complete an HTTP call, which has an answer already.
-                return
-            response = Response(401, _BAD_SIGNATURE.encode(), lost=True)  # The call may have taken effect.
-        elif own:
-            response.body = own.hide(response.status, response.body)
-        reply = _read_reply(branch, operation, call, response, engine.clock.now())
         await engine.request(id, lambda _: None, event=Replied(branch.name, operation, call.attempt, reply))
+
+
+def _checked_reply(
+    engine: Engine, call: Correlation, message: Message, response: Response, branch: Branch, operation: str
+) -> Reply | None:
+    own, settings = engine.dispatcher.participants.find(branch.plan.url_of(operation)), engine.settings
+    secrets = (own and own.secrets) or tuple(filter(None, (settings.secret, settings.second_secret)))
+    if secrets and not any(is_genuine_reply(message, secret) for secret in secrets):
+        log.warning("ignored the queue reply %r: %s", message.correlation_id, _BAD_SIGNATURE)
+        if call.attempt is None:  # It would complete an HTTP call, which has an answer already.
+            return None
+        response = Response(401, _BAD_SIGNATURE.encode(), lost=True)  # The call may have taken effect.
+    elif own:
+        response.body = own.hide(response.status, response.body)
+    return _read_reply(branch, operation, call, response, engine.clock.now())
 
 
 def _read_reply(branch: Branch, operation: str, call: Correlation, response: Response, now: float) -> Reply:

@@ -1,0 +1,1 @@
+"""Compares the store with the participants' barriers, and settles what their evidence proves."""

@@ -1,0 +1,257 @@
+"""Judges one transaction by the store's record and the barriers' rows. No I/O.
+
+The record must have been read before the rows. A finished record then cannot be ahead of them.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from coordinator import addresses
+from coordinator.core import askable, runs
+from coordinator.core.adoption import ABORTED_EARLIER
+from coordinator.core.model import Branch, Transaction
+from coordinator.core.transitions import FINISHED, BranchState, State
+from coordinator.service.reconcile.findings import Evidence, Finding, Kind, Status
+from tcc.protocol import ACTION, CANCEL, COMPENSATE, CONFIRM, TRY, Outcome, format_time
+from tcc.questions import BarrierRow
+
+EVIDENCE_SHOWN = 20
+_BY_HAND = "settle it by hand"
+_NO_OTHERS = "name every participant, and add --no-others if there are no more"
+_UNDONE = (BranchState.CANCELLING, BranchState.CANCELLED, BranchState.COMPENSATING, BranchState.COMPENSATED)
+
+
+class Seen(NamedTuple):
+    url: str
+    row: BarrierRow
+
+
+class Circumstances(NamedTuple):
+    origin: str
+    purged_before: float  # The store may have purged a transaction that started earlier.
+    gap_ended_at: float  # It cannot have lost one that started later.
+    no_others: (
+        bool  # The operator says that there is no further participant, and no coordinator on a copy of the store.
+    )
+
+    def may_have_lost(self, row: BarrierRow) -> bool:
+        return runs.read_run(row.run).origin == self.origin and row.started_ms / 1000 >= self.purged_before
+
+
+@dataclass
+class Books:
+    """All that is known about one run."""
+
+    id: str
+    run: str
+    stored: Transaction | None = None
+    undo: Transaction | None = None
+    settlements: list[Transaction] = field(default_factory=list)
+    seen: dict[str, Seen] = field(default_factory=dict)  # By branch.
+
+    def in_state(self, state: str) -> list[Seen]:
+        return [one for one in self.seen.values() if one.row.state == state]
+
+
+class Verdict(NamedTuple):
+    kind: Kind
+    about: list[Seen]  # The rows that are wrong. The action, if any, is for each of them.
+    reason: str
+    action: str | None = None
+    is_foreign: bool = False
+
+
+def is_suspect(row: BarrierRow, state: str | None, circumstances: Circumstances) -> bool:
+    """The quick check for every row of a scan. `state` is the store's, if it has the run."""
+    if state is None:
+        return row.is_hold or circumstances.may_have_lost(row)
+    if state == State.COMMITTED:
+        return row.state != ("tried" if row.is_saga else "confirmed")
+    return state == State.ABORTED and row.state != "cancelled"
+
+
+def judge(books: Books, circumstances: Circumstances) -> Verdict | None:
+    if not books.seen or any(one and one.state not in FINISHED for one in (books.stored, books.undo)):
+        return None
+    verdict = _judge_stored(books, books.stored, circumstances) if books.stored else _judge_lost(books, circumstances)
+    if verdict is None or verdict.action is None:
+        return verdict
+    for earlier in books.settlements:
+        if earlier.state not in FINISHED and not earlier.stuck:
+            return None
+        if earlier.stuck or any(_was_resolved(earlier.branches.get(one.row.branch)) for one in verdict.about):
+            return verdict._replace(
+                action=None, reason=f"{earlier.id} has not been able to end it; see that transaction"
+            )
+    if not all(one.row.has_payload or plan_is_stored(books, one) for one in verdict.about):
+        return verdict._replace(action=None, reason=f"{verdict.reason}, but nobody has kept its payload; {_BY_HAND}")
+    return verdict
+
+
+def plan_is_stored(books: Books, seen: Seen) -> bool:
+    return books.stored is not None and books.stored.erased_at is None and seen.row.branch in books.stored.branches
+
+
+def finding_of(books: Books, verdict: Verdict) -> Finding:
+    others = [one for one in books.seen.values() if one not in verdict.about[:EVIDENCE_SHOWN]]
+    shown = [*verdict.about, *others][:EVIDENCE_SHOWN]
+    status: Status = "foreign" if verdict.is_foreign else "provable" if verdict.action else "person"
+    return Finding(
+        verdict.kind,
+        status,
+        books.id,
+        books.run,
+        format_time(min(one.row.started_ms for one in books.seen.values()) / 1000),
+        books.stored.state.value if books.stored else None,
+        [Evidence(addresses.public_url(url), row.branch, row.state) for url, row in shown],
+        verdict.reason,
+        verdict.action,
+    )
+
+
+def _judge_stored(books: Books, stored: Transaction, circumstances: Circumstances) -> Verdict | None:
+    record, is_committed = books.undo or stored, stored.state is State.COMMITTED and not books.undo
+    outcome = "undone" if books.undo else stored.state.value
+    if opposite := books.in_state("cancelled" if is_committed else "confirmed"):
+        reason = f"the store says {outcome}, but {opposite[0].row.branch!r} was {opposite[0].row.state}; {_BY_HAND}"
+        return Verdict("differs", opposite, reason)
+    action = CONFIRM if is_committed else CANCEL if stored.mode == "tcc" else COMPENSATE
+    wrong = [one for one in books.seen.values() if _is_unfinished(one.row, record, action)]
+    if not wrong:
+        return None
+    kind: Kind = "open_hold" if any(one.row.is_hold for one in wrong) else "differs"
+    for one in wrong:
+        if doubt := _doubt_about(one.row, books, record, action, circumstances):
+            return Verdict(kind, wrong, f"the store says {outcome}, but {doubt}")
+    return Verdict(kind, wrong, f"the store says {outcome}, and the participant lacks the {action}", action)
+
+
+def _is_unfinished(row: BarrierRow, record: Transaction, action: str) -> bool:
+    """Whether the row has not got the ending that the store's outcome asks for."""
+    branch = record.branches.get(row.branch)
+    if row.state in ("confirmed", "cancelled") or (branch and not branch.plan.has_call(action)):
+        return False
+    if not row.is_saga or branch is None or branch.progress.started_at is None:
+        return True
+    if action == CONFIRM:  # A step that a person or a webhook has completed stays pending at its participant.
+        return row.is_hold and branch.progress.outcome is not Outcome.DONE
+    return row.is_hold or branch.progress.state is BranchState.COMPENSATED
+
+
+def _doubt_about(
+    row: BarrierRow, books: Books, record: Transaction, action: str, circumstances: Circumstances
+) -> str | None:
+    """Says why the store's outcome does not prove what the row needs."""
+    branch, name = record.branches.get(row.branch), repr(row.branch)
+    if _was_resolved(branch):
+        return f"{name} was resolved by hand, and its barrier still shows it open"
+    if row.is_saga and not (branch and branch.progress.state is BranchState.COMPENSATED):
+        return f"{name} ran without its knowledge, or never ended; {_BY_HAND}"
+    if action == CONFIRM and row.state == "attempted":
+        return f"the try of {name} has not finished; {_BY_HAND}"
+    if branch is not None:
+        return None
+    parent = books.seen.get(row.branch.rpartition(".")[0])
+    if action == CONFIRM and "." in row.branch and not (parent and row.branch in parent.row.children):
+        return f"it has lost {name}, which no parent lists as its child; {_BY_HAND}"
+    was_aborted_earlier = record.reason is not None and record.reason.code == ABORTED_EARLIER
+    if action == CANCEL and not (was_aborted_earlier or circumstances.no_others or _has_all_branches(books)):
+        return f"it has lost {name}, and may have lost a commit too; {_NO_OTHERS}"
+    return None
+
+
+def _judge_lost(books: Books, circumstances: Circumstances) -> Verdict | None:
+    rows = [one.row for one in books.seen.values()]
+    holds = [one for one in books.seen.values() if one.row.is_hold]
+    if not any(map(circumstances.may_have_lost, rows)):
+        return _judge_unknown(books, holds, circumstances) if holds else None
+    if rows[0].is_saga:
+        return _judge_lost_saga(books)
+    confirmed, cancelled, attempted = map(books.in_state, ("confirmed", "cancelled", "attempted"))
+    if confirmed and (cancelled or attempted):
+        reason = f"the store has lost it, and only some of its branches were confirmed; {_BY_HAND}"
+        return Verdict("differs", cancelled + holds, reason)
+    if not holds:
+        return None
+    if proof := confirmed or cancelled:
+        reason = f"the store has lost it, and {proof[0].row.branch!r} was {proof[0].row.state}"
+        return Verdict("open_hold", holds, reason, CONFIRM if confirmed else CANCEL)
+    if not circumstances.no_others and max(row.started_ms for row in rows) / 1000 > circumstances.gap_ended_at:
+        reason = "it began while this store was in use, so a coordinator on a copy of the store may be running it"
+        return Verdict("open_hold", holds, f"{reason}; add --no-others if there is none")
+    if attempted or circumstances.no_others or _has_all_branches(books):
+        return Verdict("open_hold", holds, "the store has lost it, and none of its branches was confirmed", CANCEL)
+    reason = "the store has lost it, and it may have committed at a participant that was not asked"
+    return Verdict("open_hold", holds, f"{reason}; {_NO_OTHERS}")
+
+
+def _judge_unknown(books: Books, holds: list[Seen], circumstances: Circumstances) -> Verdict:
+    origin = runs.read_run(books.run).origin
+    if origin is None:
+        return Verdict("open_hold", holds, f"its run does not say which coordinator it belongs to; {_BY_HAND}")
+    if origin != circumstances.origin:
+        return Verdict("open_hold", holds, "it belongs to another coordinator's store", is_foreign=True)
+    reason = "it is older than the store's retention, so it may have been settled by hand and purged"
+    return Verdict("open_hold", holds, f"{reason}; check it, and {_BY_HAND}")
+
+
+def _judge_lost_saga(books: Books) -> Verdict | None:
+    done, attempted, size = books.in_state("tried"), books.in_state("attempted"), runs.read_run(books.run).size
+    if len(done) == size or not (done or attempted):
+        return None
+    if undone := books.in_state("cancelled"):
+        reason = f"the store has lost this saga, and {undone[0].row.branch!r} was compensated"
+        if size and not done:
+            return Verdict("open_hold", attempted, reason, COMPENSATE)
+        return Verdict("lost_saga", attempted + done, f"{reason}; compensate its other steps by hand")
+    steps = f"{len(done)} of its {size} steps are" if size else f"{len(done)} of its steps, perhaps all, are"
+    return Verdict(
+        "lost_saga", attempted + done, f"the store has lost this saga, and {steps} done; finish or undo it by hand"
+    )
+
+
+def _has_all_branches(books: Books) -> bool:
+    """Whether the participants that were asked have every branch that the transaction had."""
+    children = {child for one in books.seen.values() for child in one.row.children}
+    is_whole = sum("." not in name for name in books.seen) == runs.read_run(books.run).size
+    return is_whole and children <= books.seen.keys()
+
+
+def _was_resolved(branch: Branch | None) -> bool:
+    return branch is not None and branch.progress.state is BranchState.RESOLVED
+
+
+# The reverse: what the store has, and a participant has lost.
+
+
+def rows_expected(transaction: Transaction) -> list[tuple[str, Branch]]:
+    """Returns the branches whose effect a barrier must show, each with its participant's address."""
+    forward = TRY if transaction.mode == "tcc" else ACTION
+    completed = {entry.branch for entry in transaction.audit if entry.action == "complete"}
+    found = []
+    for branch in transaction.user_branches():
+        progress = branch.progress
+        was_heard = progress.outcome is Outcome.DONE and progress.attempts and branch.name not in completed
+        is_standing = progress.state not in (*_UNDONE, BranchState.RESOLVED) or progress.stuck
+        if was_heard and is_standing and (url := askable.address_of(branch.plan, forward)):
+            found.append((url, branch))
+    return found
+
+
+def lost_hold(transaction: Transaction, url: str, missing: list[Branch], horizon_ms: int) -> Finding | None:
+    """Returns the finding for branches that have no row, unless a purge explains that."""
+    is_hold = transaction.mode == "tcc" and transaction.state is State.RUNNING
+    lost = [one for one in missing if is_hold or (one.progress.started_at or 0) * 1000 >= horizon_ms + 1]
+    if not lost:
+        return None
+    remedy = "make its effect again by hand" if transaction.state in FINISHED else "its next call will be refused"
+    return Finding(
+        "lost_hold",
+        "person",
+        transaction.id,
+        transaction.run,
+        format_time(transaction.created_at),
+        transaction.state.value,
+        [Evidence(addresses.public_url(url), one.name, "missing") for one in lost[:EVIDENCE_SHOWN]],
+        f"the participant answered {lost[0].name!r} as done, and has no record of it, as after a restore; {remedy}",
+    )
