@@ -25,6 +25,7 @@ _COMMANDS = {
     "versions": ("signals:versions", "List the versions that still have runs."),
     "undo": ("transactions:undo", "Compensate a committed saga."),
     "erase": ("transactions:erase", "Remove the data of finished transactions."),
+    "reconcile": ("reconcile:reconcile", "Compare the store with the participants' barriers."),
     "pause": ("participants:pause", "Pause all calls to a participant."),
     "resume": ("participants:resume", "Resume calls to a participant."),
     "machines": ("machines:machines", "Validate, publish, run and draw state machines."),

@@ -18,6 +18,7 @@ from coordinator.web.console import (
     navigation,
     overview,
     participants,
+    reconcile,
     sagas,
     selection,
     tokens,
@@ -35,7 +36,7 @@ def install(app: flask.Flask, settings: Settings, runtime: Callable[[], Runtime]
     console = flask.Blueprint("console", __name__, static_folder="static", template_folder="templates")
     access.protect(console)
     errors.show_errors(console)
-    for part in (access, overview, transactions, waiting, participants, actions, jobs, sagas, tokens):
+    for part in (access, overview, transactions, waiting, participants, actions, jobs, reconcile, sagas, tokens):
         console.register_blueprint(part.blueprint)
     console.register_blueprint(machines.blueprint, url_prefix="/machines")
     app.register_blueprint(console, url_prefix="/console")

@@ -33,6 +33,7 @@ _SECTIONS = (
     Section("machines", "Machines", "console.machines.index"),
     Section("sagas", "Choreography", "console.sagas.index", follows_sagas),
     Section("jobs", "Jobs", "console.jobs.index", lambda: flask.g.caller.team is None),
+    Section("reconcile", "Reconcile", "console.reconcile.index", lambda: flask.g.caller.team is None),
     Section("audit", "Audit", "console.tokens.audit", _has_tokens),
     Section(
         "tokens", "Tokens", "console.tokens.index", lambda: _has_tokens() and flask.g.caller.may(Permission.ADMINISTER)
