@@ -4,9 +4,12 @@ from collections import defaultdict
 from typing import Any
 
 import flask
-from flask import request
+from flask import g, request
+from marshmallow.fields import String
 from msgspec import structs
 
+from coordinator.core.views import TransactionDetail
+from coordinator.identity import Permission
 from coordinator.modes.machine import loading
 from coordinator.service import bodies, fields, machines, parsing, transactions
 from coordinator.service.schemas import PublishMachineSchema, ValidateMachineSchema, VersionQuerySchema
@@ -22,30 +25,47 @@ class _DesignerSchema(PublishMachineSchema, ValidateMachineSchema):
     """A draft with both `name` and `ignore_warnings`."""
 
 
+class _ReadSchema(VersionQuerySchema):
+    name = String(required=True)
+
+
 @blueprint.get("/")
+@access.needs(Permission.LOOK)
 def index() -> str:
     return flask.render_template("console/machines/index.html", machines=machines.list_latest(context.store()).machines)
 
 
 @blueprint.get("/new")
+@access.needs(Permission.LOOK)
 def new() -> str:
-    return _designer({"name": "", "definition": {"Name": "", "StartState": "", "States": {}}, "services": {}})
+    definition = {"Name": "", "StartState": "", "States": {}}
+    return _designer({"name": "", "definition": definition, "services": {}, "version": 0, "latest_version": 0})
 
 
 @blueprint.get("/published/<name>")
+@access.needs(Permission.LOOK)
 def show(name: str) -> str:
     version = fields.load(VersionQuerySchema, request.args.to_dict()).get("version")
     return _designer(structs.asdict(machines.get(context.store(), name, version)))
 
 
+@blueprint.get("/read")
+@access.needs(Permission.LOOK)
+def read() -> flask.Response:
+    """Gives the designer a published version to compare its draft with."""
+    query = fields.load(_ReadSchema, request.args.to_dict())
+    return _json(machines.get(context.store(), query["name"], query.get("version")))
+
+
 @blueprint.post("/validate")
-@access.read_only
+@access.needs(Permission.LOOK)
 def validate() -> flask.Response:
     draft = _draft()
     return _json(context.call(lambda engine: machines.validate(engine, draft)))
 
 
 @blueprint.post("/publish")
+@access.needs(Permission.ADMINISTER)
 def publish() -> flask.Response:
     draft = _draft()
     published = context.call(lambda engine: machines.publish(engine, draft.name or "", draft))
@@ -54,13 +74,14 @@ def publish() -> flask.Response:
 
 
 @blueprint.post("/published/<name>/run")
+@access.needs(Permission.START)
 def run(name: str) -> flask.Response:
-    """Starts an instance. The page chooses the id, so that a second click cannot start a second instance."""
+    """Starts the version that the page shows. The page chooses the id, so that a second click starts nothing."""
     body = bodies.parse(request.get_data())
     try:
         input = loading.read(str(body.get("input") or "{}"))
         submission = {"id": body.get("id"), "mode": "machine", "machine": name, "input": input, "wait": 1}
-        text = exact_json.dumps(submission)
+        text = exact_json.dumps(submission | {"version": body.get("version")})
     except ValueError as error:
         raise RequestError(400, "invalid", str(error), "input") from None
     context.call(lambda engine: transactions.submit(engine, parsing.submission(text)))
@@ -68,25 +89,32 @@ def run(name: str) -> flask.Response:
 
 
 @blueprint.app_template_global()
-def machine_drawings(instance: dict[str, Any]) -> str:
+def machine_drawings(transaction: TransactionDetail) -> str:
     """Returns, as JSON, each machine that the instance has entered, with its marks."""
     paths: defaultdict[tuple[str, int], list[marks.PathEntry]] = defaultdict(list)
-    for step in instance["path"]:
+    for step in transaction.machine.get("path", []) if transaction.machine else ():
         paths[step["machine"], step["version"]].append(step)
     drawings = []
     for (name, version), path in paths.items():
-        published = machines.get(context.store(), name, version)
-        marked = {"marks": marks.states_marked(path), "taken": marks.edges_taken(path, published.edges)}
-        drawn = {key: getattr(published, key) for key in ("name", "version", "definition", "edges")}
+        marked = structs.asdict(marks.marking(path, transaction.branches))
+        drawn = {
+            "name": name,
+            "version": version,
+            "definition": machines.get(context.store(), name, version).definition,
+        }
         drawings.append(drawn | marked | {"link": flask.url_for("console.machines.show", name=name, version=version)})
     return exact_json.dumps(drawings).decode()
 
 
 def _designer(machine: dict[str, Any]) -> str:
-    opened = {key: machine[key] for key in ("name", "definition", "services")}
-    opened["names_taken"] = [other.name for other in machines.list_latest(context.store()).machines]
-    text = exact_json.dumps(opened).decode()
-    return flask.render_template("console/machines/designer.html", machine=machine, opened=text)
+    opened = {key: machine[key] for key in ("name", "definition", "services", "version", "latest_version")}
+    return flask.render_template(
+        "console/machines/designer.html",
+        machine=machine,
+        opened=exact_json.dumps(opened | {"team": g.caller.team or ""}).decode(),
+        may_publish=g.caller.may(Permission.ADMINISTER),
+        may_run=g.caller.may(Permission.START) and machine["version"] > 0,
+    )
 
 
 def _draft() -> machines.Draft:

@@ -1,74 +1,75 @@
-// The drawing as a control: select a state or an edge, move a state, drag from a port to connect.
+// The canvas as an editor: select or delete a state or an edge, move a state, drag from a port to connect.
 
-import { draw, scaleToFit } from "./drawing.js";
+import { Canvas } from "./canvas.js";
+import { MAX_STATES } from "./layout.js";
 import { html, svg } from "./tools.js";
 
 const TASK_PORTS = ["compensate", "next", "catch"];
 const PORTS = new Map([
   ["ServiceTask", TASK_PORTS],
   ["SubStateMachine", TASK_PORTS],
+  ["Wait", [null, "next", "catch"]],
   ["Choice", [null, "choice", "default"]],
   ["CompensationTrigger", [null, "next", null]],
 ]);
 const PORT_HINTS = { next: "the next state", choice: "a choice's state", default: "the default state", catch: "the state after an error", compensate: "the task that undoes this one" };
 const DRAG_PIXELS = 4;
+const SNAP_PIXELS = 10;
 
 export class Board {
-  #canvas;
+  canvas;
   #on;
-  #picture;
-  #arranged;
-  #scale = null; // Fits the canvas until somebody zooms.
+  #advice = html("div", { class: "empty" });
 
-  // `on` has select(name, edge), connect(source, kind, target), move(name, to) and remove(name).
-  constructor(canvas, on) {
-    this.#canvas = canvas;
+  // `on` has select(name, field), remove(), connect(source, kind, target) and move(name, to).
+  // With a `field`, the selection is that edge of the state.
+  constructor(element, on) {
     this.#on = on;
-    canvas.addEventListener("pointerdown", (event) => event.target.closest(".box, .route") || on.select(null));
+    this.canvas = new Canvas(element, { isEditable: true, onFind: (name) => on.select(name) });
+    element.append(this.#advice);
+    element.querySelector(".picture").addEventListener("click", (event) => event.target === event.currentTarget && on.select(null));
+    element.querySelector(".picture").addEventListener("keydown", ({ key }) => {
+      if (key === "Delete" || key === "Backspace") on.remove();
+      if (key === "Escape") on.select(null);
+    });
   }
 
-  show(arranged) {
-    this.#arranged = arranged;
-    if (!arranged.boxes.size) {
-      const advice = html("p", {}, "Add a task, then drag from the dots on its sides to connect it.");
-      return this.#canvas.replaceChildren(html("div", { class: "empty" }, html("strong", {}, "No states yet"), advice));
+  show(arranged, hasTooMany, selected, selectedBefore) {
+    const advice = hasTooMany ? ["Too many states to draw", `A machine may have ${MAX_STATES}.`] : ["No states yet", "Add a task, then drag from the dots on its sides to connect it."];
+    this.#advice.replaceChildren(html("strong", {}, advice[0]), html("p", {}, advice[1]));
+    this.#advice.hidden = arranged.boxes.size > 0;
+    const hadFocus = this.canvas.layer.contains(document.activeElement);
+    const equip = () => {
+      for (const box of arranged.boxes.values()) this.#equip(box);
+      for (const route of arranged.routes) route.element.addEventListener("click", () => this.#on.select(route.source ?? route.to.name, route.field));
+    };
+    this.canvas.show(arranged, equip, selected, selectedBefore);
+    if (hadFocus) this.canvas.focus();
+  }
+
+  // `tones` maps a state's name to "bad" or "warn".
+  mark(selected, field, tones) {
+    const { boxes, routes } = this.canvas.arranged;
+    for (const { name, element, dot } of boxes.values()) {
+      element.classList.toggle("selected", name === selected && !field);
+      for (const one of [element, dot]) one.dataset.fault = tones.get(name) ?? "";
     }
-    const focused = document.activeElement.dataset?.state;
-    this.#picture = draw(arranged, this.#scale ?? this.#fit());
-    for (const box of arranged.boxes.values()) this.#equip(box);
-    for (const route of arranged.routes) {
-      route.element.addEventListener("pointerdown", (event) => {
-        event.preventDefault(); // Or the browser takes the focus away from the edge's field.
-        this.#on.select(route.source ?? route.to.name, route);
-      });
+    for (const route of routes) {
+      const isSelected = route.element.classList.toggle("selected", route.source === selected && route.field === field);
+      if (isSelected) route.element.parentNode.append(route.element); // Above the edges that share its last stretch.
     }
-    this.#canvas.replaceChildren(this.#picture);
-    arranged.boxes.get(focused)?.element.focus();
-  }
-
-  mark(selected, faulty) {
-    for (const { name, element } of this.#arranged.boxes.values()) {
-      element.classList.toggle("selected", name === selected);
-      element.classList.toggle("faulty", faulty.has(name));
-    }
-  }
-
-  zoom(factor) {
-    this.#scale = Math.min(2, Math.max(0.2, (this.#scale ?? this.#fit()) * factor));
-  }
-
-  #fit() {
-    return scaleToFit(this.#arranged.frame, this.#canvas.clientWidth, this.#canvas.clientHeight);
   }
 
   #equip(box) {
     const { element, name, width, height } = box;
     for (const [attribute, value] of [["tabindex", 0], ["role", "button"], ["aria-label", name]]) element.setAttribute(attribute, value);
-    element.addEventListener("keydown", ({ key }) => {
-      if (key === "Enter" || key === " ") this.#on.select(name);
-      if (key === "Delete" || key === "Backspace") this.#on.remove(name);
+    element.addEventListener("focus", () => {
+      if (element.matches(":active")) return;
+      this.#on.select(name);
+      this.canvas.reveal(box);
     });
     element.addEventListener("pointerdown", (event) => {
+      if (event.button) return;
       this.#on.select(name);
       if (!event.target.dataset.port) this.#dragBox(event, box);
     });
@@ -82,19 +83,29 @@ export class Board {
   }
 
   #dragBox(event, box) {
-    const grabbed = this.#point(event);
-    const place = (point) => ({ x: box.x + point.x - grabbed.x, y: box.y + point.y - grabbed.y });
-    const follow = (point) => box.element.setAttribute("transform", `translate(${place(point).x} ${place(point).y})`);
-    this.#drag(event, follow, (point) => (point ? this.#on.move(box.name, place(point)) : follow(grabbed)));
+    const grabbed = this.canvas.pointAt(event);
+    const others = [...this.canvas.arranged.boxes.values()].filter((other) => other !== box);
+    const snapped = (point, axis) => {
+      const wanted = box[axis] + point[axis] - grabbed[axis];
+      return others.find((other) => Math.abs(other[axis] - wanted) < SNAP_PIXELS)?.[axis] ?? wanted;
+    };
+    const place = (point) => ({ x: snapped(point, "x"), y: snapped(point, "y") });
+    const put = ({ x, y }) => box.element.setAttribute("transform", `translate(${x} ${y})`);
+    this.#drag(event, (point) => put(place(point)), (point) => {
+      put(box);
+      if (!point) return;
+      this.canvas.hold();
+      this.#on.move(box.name, place(point));
+    });
   }
 
   #dragEdge(event, source, kind, from) {
-    const line = this.#picture.appendChild(svg("path", { class: `rubber ${kind}` }));
+    const line = this.canvas.layer.appendChild(svg("path", { class: `rubber ${kind}` }));
     const follow = (point) => line.setAttribute("d", `M${from.x},${from.y}L${point.x},${point.y}`);
     this.#drag(event, follow, (point) => {
       line.remove();
       const isUnder = (box) => Math.abs(point.x - box.x) <= box.width / 2 && Math.abs(point.y - box.y) <= box.height / 2;
-      const target = point && [...this.#arranged.boxes.values()].findLast(isUnder);
+      const target = point && [...this.canvas.arranged.boxes.values()].findLast(isUnder);
       if (target && target.name !== source) this.#on.connect(source, kind, target.name);
     });
   }
@@ -102,16 +113,16 @@ export class Board {
   // Calls `end` with where the pointer was let go, or with null if it only clicked.
   #drag(first, follow, end) {
     const done = new AbortController();
-    const hasMoved = (event) => Math.hypot(event.clientX - first.clientX, event.clientY - first.clientY) > DRAG_PIXELS;
+    let hasMoved = false;
+    const move = (event) => {
+      hasMoved ||= Math.hypot(event.clientX - first.clientX, event.clientY - first.clientY) > DRAG_PIXELS;
+      if (hasMoved) follow(this.canvas.pointAt(event));
+    };
     const finish = (event) => {
       done.abort();
-      end(event.type === "pointerup" && hasMoved(event) ? this.#point(event) : null);
+      end(event.type === "pointerup" && hasMoved ? this.canvas.pointAt(event) : null);
     };
-    addEventListener("pointermove", (event) => hasMoved(event) && follow(this.#point(event)), { signal: done.signal });
+    addEventListener("pointermove", move, { signal: done.signal });
     for (const type of ["pointerup", "pointercancel"]) addEventListener(type, finish, { signal: done.signal });
-  }
-
-  #point({ clientX, clientY }) {
-    return new DOMPoint(clientX, clientY).matrixTransform(this.#picture.getScreenCTM().inverse());
   }
 }

@@ -1,9 +1,10 @@
 // An arranged machine as SVG. The designer and an instance's page add their own classes and controls to it.
 
-import { clipped } from "./layout.js";
+import { detailOf } from "./model.js";
 import { svg } from "./tools.js";
 
-const TONES = { Succeed: "good", Fail: "bad", CompensationTrigger: "warn", Choice: "plain" };
+const TONES = new Map([["Succeed", "good"], ["Fail", "bad"], ["CompensationTrigger", "warn"], ["Choice", "plain"], ["Wait", "plain"]]);
+const CORNER = 9;
 
 function shapeOf({ type, width, height }) {
   const [x, y] = [width / 2, height / 2];
@@ -12,51 +13,56 @@ function shapeOf({ type, width, height }) {
   return svg("rect", { class: "shape", x: -x, y: -y, width, height, rx });
 }
 
-function drawBox(box) {
-  const edgeOfSubMachine = `M${6 - box.width / 2},-22v44M${box.width / 2 - 6},-22v44`;
+function drawBox(box, compensations) {
+  const side = box.width / 2;
+  box.tone = compensations.has(box) ? "warn" : (TONES.get(box.type) ?? "busy");
   box.element = svg(
     "g",
-    { class: `box ${Object.hasOwn(TONES, box.type) ? TONES[box.type] : "busy"}`, transform: `translate(${box.x} ${box.y})`, "data-state": box.name },
-    svg("title", {}, `${box.name}\n${box.detail}`),
+    { class: `box ${box.tone}`, transform: `translate(${box.x} ${box.y})`, "data-state": box.name },
+    svg("title", {}, `${box.name}\n${detailOf(box.state)}`),
     shapeOf(box),
-    box.type === "SubStateMachine" && svg("path", { class: "shape", d: edgeOfSubMachine }),
-    svg("text", { class: "name", y: -2 }, clipped(box.name)),
-    svg("text", { class: "detail", y: 14 }, clipped(box.detail)),
+    box.type === "SubStateMachine" && svg("path", { class: "shape", d: `M${6 - side},-22v44M${side - 6},-22v44` }),
+    box.type === "Wait" && svg("path", { class: "shape", d: `M${-side},-30a8,8 0 1 0 0.01,0M${-side},-27v5h4`, transform: "translate(4 2)" }),
+    svg("text", { class: "name", y: -2 }, box.title),
+    svg("text", { class: "detail", y: 14 }, box.detail),
   );
   return box.element;
 }
 
+function roundedPath(points) {
+  const towards = (from, to) => {
+    const length = Math.hypot(to.x - from.x, to.y - from.y) || 1;
+    const share = Math.min(CORNER, length / 2) / length;
+    return `${from.x + (to.x - from.x) * share},${from.y + (to.y - from.y) * share}`;
+  };
+  const corners = points.slice(1, -1).map((at, n) => `L${towards(at, points[n])}Q${at.x},${at.y} ${towards(at, points[n + 2])}`);
+  return `M${points[0].x},${points[0].y}${corners.join("")}L${points.at(-1).x},${points.at(-1).y}`;
+}
+
 function drawRoute(route) {
   const { points, middle, width, label } = route;
-  const halfway = (a, b) => `${(a.x + b.x) / 2},${(a.y + b.y) / 2}`;
   const [before, tip] = points.slice(-2);
-  const bends = points.slice(1, -1).map((point, index) => `L${halfway(points[index], point)}Q${point.x},${point.y} ${halfway(point, points[index + 2])}`);
-  const d = `M${points[0].x},${points[0].y}${bends.join("")}L${tip.x},${tip.y}`;
+  const d = roundedPath(points);
   const degrees = (Math.atan2(tip.y - before.y, tip.x - before.x) * 180) / Math.PI;
   route.element = svg(
     "g",
-    { class: `route ${route.kind}`, "data-edge": route.source && `${route.source} → ${route.target}` },
+    { class: `route ${route.kind}`, "data-edge": route.source && `${route.source} → ${route.target}`, "data-field": route.field },
     svg("title", {}, label),
     svg("path", { class: "reach", d }),
+    svg("path", { class: "casing", d }),
     svg("path", { class: "line", d }),
     svg("path", { class: "tip", d: "M0,0L-9,-4.5L-9,4.5Z", transform: `translate(${tip.x} ${tip.y}) rotate(${degrees})` }),
-    label && svg("rect", { x: middle.x - width / 2, y: middle.y - 9, width, height: 18, rx: 5 }),
-    label && svg("text", { x: middle.x, y: middle.y + 4 }, clipped(label)),
+    label && svg("rect", { x: middle.x - width / 2, y: middle.y - 8, width, height: 16, rx: 5 }),
+    label && svg("text", { x: middle.x, y: middle.y + 4 }, route.text),
   );
   return route.element;
 }
 
 // Each box and route gains its `element`.
-export function draw({ boxes, routes, start, frame }, scale = 1) {
-  const { x, y, width, height } = frame;
-  return svg(
-    "svg",
-    { class: "machine", viewBox: [x, y, width, height].join(" "), width: width * scale, height: height * scale, role: "group", "aria-label": "Drawing" },
-    routes.map(drawRoute),
-    start && svg("circle", { class: "origin", cx: start.x, cy: start.y, r: start.width / 2 }),
-    [...boxes.values()].map(drawBox),
-  );
+export function draw({ boxes, routes, start }) {
+  const compensations = new Set(routes.filter((route) => route.kind === "compensate").map((route) => route.to));
+  return [
+    svg("g", {}, routes.toSorted((a, b) => (b.kind === "catch") - (a.kind === "catch")).map(drawRoute)),
+    svg("g", {}, start && svg("circle", { class: "origin", cx: start.x, cy: start.y, r: start.width / 2 }), [...boxes.values()].map((box) => drawBox(box, compensations))),
+  ];
 }
-
-// Large machines shrink to the room that there is, but not so far that they cannot be read.
-export const scaleToFit = (frame, width, height = Infinity) => Math.max(0.65, Math.min(1, width / frame.width, height / frame.height));

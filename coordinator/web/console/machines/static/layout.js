@@ -1,109 +1,101 @@
-// Where states and edges go: where the definition's layout keys put them, or else where dagre does.
+// Where states and edges go: where the definition's `style.bounds` put them, or else in lanes.
 
-import { Graph, layout } from "./dagre/dagre.esm.js";
-import { isMap } from "./tools.js";
+import { placeInLanes } from "./lanes.js";
+import { detailOf, edgesOf, statesOf } from "./model.js";
+import { routeAll } from "./routing.js";
+import { isMap, textOf } from "./tools.js";
 
-const MARGIN = 32;
 export const BOX_HEIGHT = 46;
-const SEATA_STRETCH = 1.7; // Seata's designer draws narrower boxes, so its layouts need more room here.
+export const MAX_STATES = 1000;
+const MARGIN = 24;
+const SEATA_STRETCH = 1.8; // Seata's designer draws narrower boxes, so its layouts need more room here.
 const START_SIZE = 14;
-const LONGEST_TEXT = 28;
+const WIDEST_TEXT = 200;
+const WIDEST_LABEL = 150;
+const SMALL_TYPES = ["Choice", "Succeed", "Fail", "CompensationTrigger"];
 
-export const clipped = (text) => ([...text].length > LONGEST_TEXT ? `${[...text].slice(0, LONGEST_TEXT - 1).join("")}…` : text);
 const ruler = new OffscreenCanvas(1, 1).getContext("2d");
+const family = getComputedStyle(document.body).fontFamily;
 
-function widthOf(text, font) {
-  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
-  return Math.ceil(ruler.measureText(clipped(text)).width);
+// Returns the text, cut if need be, and its width.
+function fitted(text, font, widest) {
+  ruler.font = `${font} ${family}`;
+  const letters = [...text.slice(0, 80)];
+  let shown = letters.join("");
+  while (ruler.measureText(shown).width > widest) shown = `${letters.slice(0, --letters.length).join("")}…`;
+  return [shown, Math.ceil(ruler.measureText(shown).width)];
 }
 
-function detailOf(state) {
-  const called = [state.ServiceName, state.ServiceMethod].filter((part) => part).join(".");
-  return String(called || state.StateMachineName || state.ErrorCode || state.Type || "") + (state.Loop?.Collection ? " ↻" : "");
+export function boundsOf(holder) {
+  const [x, y, width, height] = ["x", "y", "width", "height"].map((key) => parseFloat(textOf(holder?.style?.bounds?.[key])));
+  return Number.isFinite(x + y + width + height) ? { x, y, width, height } : null;
 }
 
-function centreOf(style) {
-  const [x, y, width, height] = ["x", "y", "width", "height"].map((key) => Number(style?.bounds?.[key]?.rawJSON ?? style?.bounds?.[key]));
-  return Number.isFinite(x + y + width + height) ? { x: x + width / 2, y: y + height / 2, isOurs: height === BOX_HEIGHT } : null;
+// Seata's designer keeps the place of its start node at the top level.
+export const isFromSeata = (definition) => boundsOf(definition) !== null;
+
+function boxOf(name, state) {
+  const [[title, titleWidth], [detail, detailWidth]] = [fitted(name, "600 13px", WIDEST_TEXT), fitted(detailOf(state), "11px", WIDEST_TEXT)];
+  const width = 2 * Math.ceil(Math.max(titleWidth, detailWidth, 64) / 2) + (state.Type === "Choice" ? 44 : 28);
+  return { name, state, type: state.Type, title, detail, width, height: BOX_HEIGHT, saved: boundsOf(state) };
 }
 
-// Returns boxes with centres, routes through points, and the frame around them.
-export function arrange(definition, edges) {
-  const boxes = new Map();
-  for (const [name, given] of Object.entries(isMap(definition.States) ? definition.States : {})) {
-    const state = isMap(given) ? given : {};
-    const detail = detailOf(state);
-    const width = Math.max(widthOf(name, "600 13px"), widthOf(detail, "11px"), 64) + (state.Type === "Choice" ? 44 : 28);
-    boxes.set(name, { name, type: state.Type, detail, width, height: BOX_HEIGHT, saved: centreOf(state.style) });
+// Returns boxes with their centres. `anchors` maps a new state's name to the state that it was added beside.
+export function place(definition, anchors = new Map()) {
+  const states = Object.entries(statesOf(definition));
+  const boxes = new Map((states.length > MAX_STATES ? [] : states).map(([name, state]) => [name, boxOf(name, isMap(state) ? state : {})]));
+  const all = [...boxes.values()];
+  for (const box of all) box.anchor = boxes.get(anchors.get(box.name));
+  const routes = (all.length ? edgesOf(definition) : []).map((edge) => {
+    const [text, width] = fitted(edge.label, "11px", WIDEST_LABEL);
+    return { ...edge, text, width: width && width + 10, from: boxes.get(edge.source), to: boxes.get(edge.target) };
+  });
+  const labelRoom = Math.max(20, ...routes.map((route) => (route.kind === "compensate" ? 0 : route.width))) + 28;
+  const first = boxes.get(textOf(definition.StartState));
+  const isByHand = all.some((box) => box.saved);
+  const stretch = isFromSeata(definition) || all.some((box) => box.saved && box.saved.height !== BOX_HEIGHT) ? SEATA_STRETCH : 1;
+  if (isByHand) placeAsSaved(all, routes, stretch);
+  else {
+    const tasks = all.filter((box) => !SMALL_TYPES.includes(box.type));
+    const width = Math.max(150, ...tasks.map((box) => box.width));
+    for (const box of tasks) box.width = width;
+    placeInLanes(all, routes, first, labelRoom);
   }
-  const routes = edges
-    .map((edge, position) => ({ ...edge, position, from: boxes.get(edge.source), to: boxes.get(edge.target) }))
-    .filter((route) => route.from && route.to);
-  const first = boxes.get(String(definition.StartState));
-  const start = first && { width: START_SIZE, height: START_SIZE };
-  if (start) routes.push({ kind: "start", label: "", from: start, to: first });
-  for (const route of routes) route.width = route.label && widthOf(route.label, "11px") + 10;
+  const origin = isByHand && boundsOf(definition);
+  const start = first && { ...(origin ? centreOf(origin, stretch) : { x: first.x, y: first.y - 64 }), width: START_SIZE, height: START_SIZE };
+  return { boxes, routes, first, start, isByHand, stretch, labelRoom };
+}
+
+// The same, with routes through points and the frame around all.
+export function arrange(definition, anchors) {
+  const placed = place(definition, anchors);
+  const { boxes, routes, first, start, labelRoom } = placed;
+  if (start) routes.push({ kind: "start", label: "", width: 0, from: start, to: first });
   const all = [...boxes.values(), ...(start ? [start] : [])];
-  const isByHand = boxes.size > 0 && [...boxes.values()].every((box) => box.saved);
-  if (isByHand) placeAsSaved(boxes, routes, start, first);
-  else if (boxes.size) placeByDagre(all, routes);
-  return { boxes, routes, start, isByHand, frame: frameOf(all, routes) };
+  routeAll(routes, all, labelRoom);
+  return { ...placed, frame: frameOf([...all, ...routes.flatMap((route) => [...route.points, { ...route.middle, width: route.width }])]) };
 }
 
-function placeByDagre(boxes, routes) {
-  const graph = new Graph({ multigraph: true }).setGraph({ nodesep: 44, ranksep: 44, edgesep: 24 });
-  boxes.forEach((box, id) => graph.setNode((box.id = `n${id}`), { width: box.width, height: box.height }));
-  routes.forEach((route, id) => {
-    const isAside = route.kind === "compensate" || route.kind === "catch";
-    const label = { width: route.width || 0, height: route.width ? 18 : 0, labelpos: "c", weight: isAside ? 1 : 4 };
-    if (route.from !== route.to) graph.setEdge(route.from.id, route.to.id, label, `e${id}`);
-  });
-  layout(graph);
-  for (const box of boxes) ({ x: box.x, y: box.y } = graph.node(box.id));
-  routes.forEach((route, id) => {
-    if (route.from === route.to) return loopBack(route);
-    const { points, x, y } = graph.edge(route.from.id, route.to.id, `e${id}`);
-    Object.assign(route, { points, middle: route.width ? { x, y } : points[points.length >> 1] });
-  });
-}
+const centreOf = ({ x, y, width, height }, stretch) => ({ x: (x + width / 2) * stretch, y: y + height / 2 });
 
-function placeAsSaved(boxes, routes, start, first) {
-  const stretch = [...boxes.values()].every((box) => box.saved.isOurs) ? 1 : SEATA_STRETCH;
-  for (const box of boxes.values()) Object.assign(box, { x: box.saved.x * stretch, y: box.saved.y });
-  if (start) Object.assign(start, { x: first.x, y: first.y - 70 });
-  for (const route of routes) {
-    const { from, to } = route;
-    if (from === to) {
-      loopBack(route);
-      continue;
-    }
-    // Edges between the same two states bow apart.
-    const twins = routes.filter((other) => [other.from, other.to].every((end) => end === from || end === to) && other.from !== other.to);
-    const bow = ((twins.indexOf(route) - (twins.length - 1) / 2) * (twins[0].from === from ? 48 : -48)) / (Math.hypot(to.x - from.x, to.y - from.y) || 1);
-    route.middle = { x: (from.x + to.x) / 2 + (to.y - from.y) * bow, y: (from.y + to.y) / 2 - (to.x - from.x) * bow };
-    route.points = [border(from, route.middle), route.middle, border(to, route.middle)];
+// A state with no saved place takes the first free one near the state that leads to it.
+function placeAsSaved(boxes, routes, stretch) {
+  const placed = boxes.filter((box) => box.saved);
+  for (const box of placed) Object.assign(box, centreOf(box.saved, stretch), stretch === 1 && { width: Math.max(box.width, box.saved.width) });
+  for (const box of boxes.filter((box) => !box.saved)) {
+    const anchor = routes.find((route) => route.to === box && placed.includes(route.from))?.from ?? box.anchor;
+    const { x, y } = placed.includes(anchor) ? anchor : placed.reduce((a, b) => (a.y > b.y ? a : b));
+    Object.assign(box, { x, y: y + 120 });
+    while (placed.some((other) => Math.abs(other.x - box.x) < (other.width + box.width) / 2 + 70 && Math.abs(other.y - box.y) < 100)) box.x += 40;
+    placed.push(box);
   }
 }
 
-function loopBack(route) {
-  const { x, y, width } = route.from;
-  const side = x + width / 2;
-  route.points = [{ x: side, y: y - 12 }, { x: side + 40, y: y - 24 }, { x: side + 40, y: y + 24 }, { x: side, y: y + 12 }];
-  route.middle = { x: side + 44 + (route.width || 0) / 2, y };
-}
-
-function border(box, towards) {
-  const [dx, dy] = [towards.x - box.x, towards.y - box.y];
-  const share = Math.min(box.width / 2 / Math.abs(dx), box.height / 2 / Math.abs(dy), 1);
-  return { x: box.x + dx * share, y: box.y + dy * share };
-}
-
-function frameOf(boxes, routes) {
-  const areas = [...boxes, ...routes.flatMap((route) => [...route.points, { ...route.middle, width: route.width }])];
+function frameOf(areas) {
   const span = (axis, size) => {
     const ends = areas.flatMap((area) => [area[axis] - (area[size] || 0) / 2, area[axis] + (area[size] || 0) / 2]);
     const [least, most] = [Math.min, Math.max].map((pick) => ends.reduce((a, b) => pick(a, b), ends[0] ?? 0));
-    return [least - MARGIN, most - least + 2 * MARGIN];
+    return [(least + most) / 2, most - least + 2 * MARGIN];
   };
   const [[x, width], [y, height]] = [span("x", "width"), span("y", "height")];
   return { x, y, width, height };
