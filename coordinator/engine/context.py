@@ -27,7 +27,7 @@ class Context:
     clock: Clock
     store: Store
     offload: Offload
-    loader: Batcher[Wanted, Load]
+    loader: Batcher[Wanted, Load | Exception]
     writer: Writer
     dispatcher: Dispatcher
     supervisor: Supervisor

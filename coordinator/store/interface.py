@@ -50,6 +50,11 @@ class Store(Protocol):
         """False if the user has chosen a store that can forget."""
         return True
 
+    @property
+    def restarts(self) -> int:
+        """Grows when one of several servers has restarted or been replaced, which need not make any method fail."""
+        return 0
+
     def prepare(self, allow_lost_commits: bool) -> bool:
         """Checks durability, migrates, and returns whether the store is new. Raises `StoreError`."""
 

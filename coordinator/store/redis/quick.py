@@ -88,7 +88,7 @@ class QuickStore(AsyncStore):
     def _connect(self, shard: Shard) -> redis.asyncio.Connection:
         address = self._cells.servers.address
         kind = redis.asyncio.SSLConnection if address.is_tls else redis.asyncio.Connection
-        options = address.connection_options | {"socket_timeout": None}  # One timer covers the whole round trip.
+        options: dict[str, Any] = address.connection_options | {"socket_timeout": None}  # One timer covers a trip.
         self._connections[shard] = connection = kind(host=shard.host[0], port=shard.host[1], **options)
         return connection
 

@@ -40,6 +40,7 @@ class Servers:
         self.address = address
         self.is_cluster = False
         self.nodes: dict[Host, Shard] = {}  # Replicas too.
+        self.run_ids: set[bytes] = set()  # Of every primary that was used. A server has a new one after each start.
         self._by_slot: list[Shard | None] = []
         self._down: dict[Shard, tuple[Partition, StoreUnavailable]] = {}
         self._moving: dict[Partition, float] = {}  # Since when.
@@ -106,7 +107,7 @@ class Servers:
         known = dict.fromkeys([*self.nodes, *self.address.hosts])
         errors = []
         for host in sorted(known, key=lambda host: self.nodes.get(host) in self._down):
-            node = self.nodes.get(host) or Shard(self.address, host, is_in_cluster=False)
+            node = self.nodes.get(host) or self._new_shard(host)
             try:
                 with node.connection() as connection:
                     self.is_cluster = self.is_cluster or b"cluster_enabled:1" in ask(connection, "INFO", "cluster")
@@ -127,13 +128,16 @@ class Servers:
         for node in self.nodes.values():
             node.close()
 
+    def _new_shard(self, host: Host) -> Shard:
+        return Shard(self.address, host, self.is_cluster, self.run_ids)
+
     def _learn(self, ranges: list[Any], asked: Host) -> None:
         nodes: dict[Host, Shard] = {}
         by_slot: list[Shard | None] = [None] * SLOTS
         for first, last, *members in ranges:
             hosts = [(name.decode() if name else asked[0], port) for name, port, *_ in members]
             for host in hosts:
-                nodes[host] = nodes.get(host) or self.nodes.get(host) or Shard(self.address, host, is_in_cluster=True)
+                nodes[host] = nodes.get(host) or self.nodes.get(host) or self._new_shard(host)
             by_slot[first : last + 1] = [nodes[hosts[0]]] * (last + 1 - first)
         self.nodes, self._by_slot = nodes, by_slot
 

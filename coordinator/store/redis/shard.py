@@ -1,5 +1,6 @@
 """One primary server: its connections, and the round trip that runs calls on it and proves them durable."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -38,11 +39,12 @@ class Trip:
 
 
 class Shard:
-    def __init__(self, address: Address, host: Host, is_in_cluster: bool) -> None:
+    def __init__(self, address: Address, host: Host, is_in_cluster: bool, run_ids: set[bytes]) -> None:
         self.host = host
         self.name = f"{host[0]}:{host[1]}"
         self.durability: Durability | None = None  # None also where the URL turns durability off.
         self.examined_at = -EXAMINE_SECONDS
+        self._run_ids = run_ids
         self._address = address
         self._is_in_cluster = is_in_cluster
         self._idle: list[redis.Connection] = []
@@ -72,6 +74,7 @@ class Shard:
     def examine(self, connection: redis.Connection) -> None:
         if ask(connection, "ROLE")[0] != b"master":
             raise NotDurable("it is a replica; give the primary's address")
+        self._run_ids.update(re.findall(rb"run_id:(\w+)", ask(connection, "INFO", "server")))
         if self._address.is_durable:
             listed = count_replicas(ask(connection, "CLUSTER", "NODES").decode()) if self._is_in_cluster else 0
             self.durability = examine(connection, max(listed, self._address.replicas))

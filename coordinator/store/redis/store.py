@@ -64,10 +64,16 @@ class RedisStore(Cells, Store):
     def is_durable(self) -> bool:
         return self.servers.address.is_durable
 
+    @property
+    def restarts(self) -> int:
+        return len(self.servers.run_ids)
+
     def prepare(self, allow_lost_commits: bool) -> bool:
         """Only the URL can turn durability off, so that a setting left over from another database cannot."""
         checks.check(self.servers)
         self.partitions, is_new = layout.open_partitions(self.servers)
+        # Examines each shard now, so that its first use does not look like a restart.
+        self.servers.run([Call(one, scripts.TIME) for one in self.partitions.all], is_durable=False)
         return is_new
 
     def now(self) -> float:

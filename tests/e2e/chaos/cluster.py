@@ -9,6 +9,7 @@ from functools import partial
 from sqlalchemy import Engine, NullPool, create_engine
 
 from tests.e2e.chaos import bank
+from tests.e2e.chaos.redis_stores import OneRedis, RedisBesideLedgers, ShardedRedis
 from tests.e2e.chaos.transfers import BANKS
 from tests.support.databases import DatabaseServer, PostgresServer
 from tests.support.galera import Galera
@@ -48,13 +49,16 @@ DATABASES = {
     "patroni": Patroni,
     "galera": partial(Galera, durable=True),
     "galera-spread": partial(Galera, durable=True, spread=True),
+    "redis": OneRedis,
+    "redis-cluster": ShardedRedis,
+    "valkey-cluster": partial(ShardedRedis, program="valkey-server"),
 }
 
 
 @dataclass
 class Cluster:
-    database: DatabaseServer | ReplicatedDatabase
-    store: Engine
+    database: DatabaseServer | ReplicatedDatabase | RedisBesideLedgers
+    store_url: str
     ledgers: list[Engine]
     coordinators: list[CoordinatorProcess]
     banks: list[Process]
@@ -84,8 +88,9 @@ def running_cluster(database_name):
 
 def _arrange(database):
     token, secret = secrets.token_hex(), secrets.token_hex()
-    store_url, *ledger_urls = urls = [database.new_database() for _ in range(1 + BANKS)]
-    store, *ledgers = (create_engine(url, poolclass=NullPool) for url in urls)
+    store_url = database.new_store() if isinstance(database, RedisBesideLedgers) else database.new_database()
+    ledger_urls = [database.new_database() for _ in range(BANKS)]
+    ledgers = [create_engine(url, poolclass=NullPool) for url in ledger_urls]
     for ledger in ledgers:
         bank.open_accounts(ledger)
     ports = [free_port() for _ in ledgers]
@@ -102,4 +107,4 @@ def _arrange(database):
         )
         for url, port, coordinator in zip(ledger_urls, ports, coordinators, strict=True)
     ]
-    return Cluster(database, store, ledgers, coordinators, banks, token)
+    return Cluster(database, store_url, ledgers, coordinators, banks, token)

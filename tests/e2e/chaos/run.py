@@ -7,9 +7,8 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 import requests
-from sqlalchemy import select, text
+from sqlalchemy import text
 
-from coordinator.store.sql import tables
 from tests.e2e.chaos.audit import Account, Entry, Evidence, audit
 from tests.e2e.chaos.callers import Balancer, Callers
 from tests.e2e.chaos.cluster import running_cluster
@@ -18,6 +17,7 @@ from tests.e2e.chaos.faults import Saboteur, draw_faults
 from tests.e2e.chaos.person import Person
 from tests.e2e.chaos.transfers import draw_transfers
 from tests.support.galera import Galera
+from tests.support.stored import has_work, stored_locks, stored_rows
 
 CALLERS = 48
 GALERA_CALLERS = 12  # Its three nodes apply every write on this one machine. With more, the banks' calls time out.
@@ -77,21 +77,18 @@ async def _load(cluster, client, callers, transfers, faults, say):
 
 async def _settle(cluster, client, person, seconds):
     """Ends when everything has finished, or after the seconds. The audit names what is left."""
-    unfinished = select(tables.transactions.c.id).where(tables.transactions.c.owner.is_not(None)).limit(1)
     deadline = time.monotonic() + seconds
     async with client:
-        while _rows(cluster.store, unfinished) and time.monotonic() < deadline:
+        while has_work(cluster.store_url) and time.monotonic() < deadline:
             with contextlib.suppress(requests.RequestException):  # A bank's first connection after a crash is dead.
                 await person.make_round()
             await asyncio.sleep(0.2)
 
 
 def _collect(cluster, transfers, answers):
-    columns = tables.transactions.c
-    stored = _rows(cluster.store, select(columns.id, columns.run, columns.state))
+    stored, locks = stored_rows(cluster.store_url), stored_locks(cluster.store_url)
     states = {row.id: row.state for row in stored}
     undone = {row.id for row in stored if f"undo-{row.run}" in states}
-    locks = [row.name for row in _rows(cluster.store, select(tables.locks.c.name))]
     accounts, journal = [], []
     for bank, ledger in enumerate(cluster.ledgers):
         accounts += [Account(bank, *row) for row in _rows(ledger, text("SELECT * FROM accounts"))]
