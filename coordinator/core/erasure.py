@@ -57,7 +57,7 @@ def _erased(branch: Branch) -> Branch:
     url, fingerprint = plan.url and addresses.public_origin(plan.url), plan.fingerprint and _shortened(plan.fingerprint)
     history = [structs.replace(attempt, excerpt="") for attempt in progress.history]
     return Branch(
-        _only(plan, _PLAN, url=url, operations=operations, fingerprint=fingerprint),
+        _only(plan, _PLAN, for_each=plan.for_each and ERASED, url=url, operations=operations, fingerprint=fingerprint),
         _only(progress, _PROGRESS, history=history),
     )
 

@@ -14,7 +14,7 @@ from coordinator.modes import rules_for
 from coordinator.store.records import Layout
 from coordinator.store.sql.schema import migrate
 from coordinator.store.sql.store import SqlStore
-from coordinator.store.values import NEVER, Saved, Write
+from coordinator.store.values import NEVER, Saved, Write, join_tags
 from tests.benchmarks.workloads import BRANCH_NAMES, encode, payload
 from tests.support.replies import answered
 
@@ -32,14 +32,17 @@ _ID, _RUN, _EPOCH = "@ID@", "@RUN@", 1111111100.0
 _VARYING = re.compile(rb"@ID@|@RUN@|11111111\d\d\.\d+")
 
 
-def fill(database_url, count, kind, participants, span=86400.0):
+def fill(database_url, count, kind, participants, span=86400.0, tags=None):
     """Adds `count` two-branch TCC transactions of one of `KINDS`, created evenly over the last `span` seconds.
 
     `participants` are two base URLs. Unfinished transactions are due, so a coordinator on this store will call them.
+    `tags` gives the tags of each, by its number.
     """
     variants = [_Variant(_play(kind, participants)) for _ in range(VARIANTS)]
     first = time.time() - span - 1
     copies = (variants[n % VARIANTS].copy(round(first + span * n / count, 3)) for n in range(count))
+    if tags:
+        copies = (row._replace(tags=join_tags(tags(n))) for n, row in enumerate(copies))
     _save(database_url, copies)
 
 

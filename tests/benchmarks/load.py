@@ -26,6 +26,7 @@ def wrk(url, workload, callers, seconds, random_ids=False):
         bodies.flush()
         limit = int(seconds) + LAST_REPLY_SECONDS
         options = ["-t1", f"-c{callers}", f"-d{limit}", "-s", SCRIPT, url + workload.path]
+        options += ["-H", f"Authorization: Bearer {workload.token}"] if workload.token else []
         arguments = [bodies.name, seconds, workload.status, workload.marker, "random" if random_ids else "sorted"]
         command = [str(word) for word in (need("wrk", "wrk"), *options, "--", *arguments)]
         ended = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit + 30)

@@ -22,6 +22,7 @@ class Workload:
     status: int = 200
     marker: str = '"state":"committed"'  # Text that a right reply holds.
     path: str = "/v1/transactions"
+    token: str | None = None
 
 
 def encode(document):
