@@ -45,9 +45,6 @@ def needs(permission: Permission, all_teams: bool = False) -> Callable[[View], V
     return declare
 
 
-read_only = needs(Permission.LOOK)
-
-
 def protect(console: flask.Blueprint) -> None:
     """Covers the blueprint's pages, and those of every blueprint inside it."""
     console.before_request(_admit)
@@ -61,7 +58,7 @@ def own_page(address: str | None) -> str:
 
 
 @blueprint.route("/sign-in", methods=["GET", "POST"])
-@read_only
+@needs(Permission.LOOK)
 def sign_in() -> ResponseReturnValue:
     wanted = own_page(request.form.get("next"))
     if request.method == "POST":
@@ -76,7 +73,7 @@ def sign_in() -> ResponseReturnValue:
 
 
 @blueprint.post("/sign-out")
-@read_only
+@needs(Permission.LOOK)
 def sign_out() -> ResponseReturnValue:
     sessions.begin(None)
     return flask.redirect(own_page(None), 303)
@@ -95,7 +92,7 @@ def _admit() -> ResponseReturnValue | None:
         raise RequestError(403, "foreign_origin", "Requests from other sites' pages are refused.")
     session = sessions.load()
     g.csrf, g.engine = session.csrf, _visitors_engine(session)
-    g.caller = g.access = g.engine and g.engine.caller
+    g.caller = g.engine and g.engine.caller
     g.can_write = g.caller is not None and g.caller.may(Permission.REPAIR)
     if g.caller is None and endpoint != _SIGN_IN:
         # The form is shown at the address that was asked for, so the link in an alert survives it.
@@ -108,8 +105,7 @@ def _admit() -> ResponseReturnValue | None:
             return _ask_for_token(request.form.get("next"), "The form had expired. Sign in again.")
         raise RequestError(403, "csrf", "The form has expired, or came from another site. Open the page again.")
     if g.caller is not None:
-        usual = Permission.LOOK if request.method in _SAFE_METHODS else Permission.REPAIR
-        g.caller.require(*declared.get(flask.current_app.view_functions[endpoint], (usual, False)))
+        g.caller.require(*declared.get(flask.current_app.view_functions[endpoint], (None, False)))
     if request.method in _SAFE_METHODS and "x-refresh" not in request.headers:
         g.notice = sessions.take_notice()
     return None

@@ -7,8 +7,10 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, NotFound
 
 from coordinator.api.routing import no_route, problem
+from coordinator.identity import Permission
 from coordinator.service import failures
 from coordinator.store.interface import StoreUnavailable
+from coordinator.web.console import access
 from tcc.errors import RequestError
 
 
@@ -20,6 +22,7 @@ def show_errors(console: flask.Blueprint) -> None:
     console.add_url_rule("/<path:_rest>", "missing", _missing)
 
 
+@access.needs(Permission.LOOK)
 def _missing(_rest: str) -> ResponseReturnValue:
     raise no_route() if flask.request.is_json else NotFound("The console has no such page.")
 
