@@ -110,6 +110,8 @@ def _undo_words(view: View) -> str:
 
 
 def _detail(summary: View) -> str:
+    if not summary["cause"] and (awaited := summary.get("waiting")):
+        return f"waits for a {' and a '.join(awaited)}"
     undone_by = summary.get("undone_by")
     return summary["cause"] or (f"{_undo_words(summary)} {undone_by}" if undone_by else _reason(summary))
 

@@ -112,6 +112,7 @@ class Summary(Struct):
 class ListEntry(Summary, kw_only=True):
     participants: list[str]
     cause: str | None
+    waiting: list[str] | UnsetType = UNSET  # Of `waiting.AWAITED`.
 
 
 class Page(Struct):

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 
+from msgspec import UNSET
+
 from coordinator.core import views
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import State
+from coordinator.core.waiting import AWAITED
 from coordinator.engine import errors
 from coordinator.modes import rules_for, undo
 from coordinator.service.access import viewer_store
 from coordinator.service.search import Search, filter_for
-from coordinator.store import sizes
+from coordinator.store import sizes, tags
 from coordinator.store.interface import Store
 from coordinator.store.values import Cursor, Damaged, Listed
 from tcc.errors import RequestError
@@ -71,7 +74,9 @@ def list_page(store: Store, query: ListQuery) -> views.Page:
 
 
 def list_entries(store: Store, found: list[Listed]) -> list[views.ListEntry]:
-    entries = [views.list_entry(*one) for one in found]
+    entries = [views.list_entry(one.head, one.hosts, one.cause) for one in found]
+    for entry, one in zip(entries, found, strict=True):
+        entry.waiting = [awaited for awaited in AWAITED if tags.tag(tags.WAITS_FOR, awaited) in one.tags] or UNSET
     _add_undos(store, entries, [one.head for one in found])
     return entries
 

@@ -146,6 +146,7 @@ class Listed(NamedTuple):
     head: Transaction  # Without its branches.
     hosts: list[str]
     cause: str | None
+    tags: list[str]
 
     @classmethod
     def of(cls, row: Row) -> "Listed":
@@ -157,7 +158,7 @@ class Listed(NamedTuple):
             head.name, head.version = stored.name, stored.version
         except (msgspec.DecodeError, TypeError):  # A damaged record must still be listed.
             head.stuck = True
-        return cls(head, row.hosts.split(), row.cause)
+        return cls(head, row.hosts.split(), row.cause, split_tags(row.tags))
 
 
 class Slice(NamedTuple):

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from msgspec import structs
 
 from coordinator import addresses
-from coordinator.core.model import Branch, Transaction
+from coordinator.core.model import ABSENT, Branch, Transaction
 from coordinator.core.rules import Rules
 from coordinator.modes import rules_for
-from coordinator.service.operations import planners
+from coordinator.service.operations import planners, repairs
 from coordinator.service.operations.commands import (
     BulkAbort,
     BulkComplete,
@@ -32,16 +32,16 @@ _FOR_TRANSACTION: dict[str, Selection] = {
 
 
 def examples_for(branch: Branch) -> dict[str, Selection]:
-    name, url = branch.name, branch.plan.url_of(branch.progress.operation or "").partition("?")[0]
-    examples: dict[str, Selection] = {"retry": BulkRetry(branch=name), "force": BulkRetry(branch=name, force=True)}
-    if url and not addresses.is_local(url) and url != addresses.LOCKS:
-        examples["address"] = BulkRetry(branch=name, replace_url=Replacement(url, f"{url.rstrip('/')}/moved"))
-        examples["header"] = BulkRetry(branch=name, headers={"Authorization": "example"})
-    return examples | {
+    name, url = branch.name, repairs.written_prefix(branch)
+    examples: dict[str, Selection] = {
         "complete": BulkComplete(branch=name),
         "refuse": BulkComplete(branch=name, refused="example"),
-        "resolve": BulkResolve(branch=name, note="example"),
+        "retry": BulkRetry(branch=name),
     }
+    if url and not addresses.is_local(url):
+        examples["address"] = BulkRetry(branch=name, replace_url=Replacement(url, f"{url.rstrip('/')}/moved"))
+        examples["header"] = BulkRetry(branch=name, headers={"Authorization": "example"})
+    return examples | {"resolve": BulkResolve(branch=name, note="example"), "force": BulkRetry(branch=name, force=True)}
 
 
 class Offers:
@@ -80,4 +80,5 @@ def _copy_of(transaction: Transaction) -> Transaction:
     for name, branch in transaction.branches.items():
         old = branch.progress
         branches[name] = Branch(branch.plan, structs.replace(old, history=old.history[:], data=copy.deepcopy(old.data)))
-    return structs.replace(transaction, branches=branches, data=copy.deepcopy(transaction.data))
+    head = copy.deepcopy(structs.replace(transaction, input=ABSENT, audit=[], branches={}))
+    return structs.replace(head, input=transaction.input, audit=transaction.audit, branches=branches)

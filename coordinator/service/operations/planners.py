@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from coordinator.core import waiting
+from coordinator.core.askable import QUESTION_PREFIX
 from coordinator.core.commands import Abort, Command, Erase, Resolve, RetryNow
 from coordinator.core.model import ABSENT, AuditEntry, Branch, Transaction
 from coordinator.core.rules import Rules
@@ -59,9 +60,6 @@ class Skip(NamedTuple):
     detail: str
 
 
-_NO_CALL = Skip("no_call", "it has no call to send")
-
-
 def plan(copy: Rules, command: Selection, situation: Situation) -> Change | Skip:
     """Changes the copy as the action would. Raises `RequestError`, and changes nothing, if the rules refuse it."""
     return _PLANNERS[type(command)](copy, command, situation)
@@ -91,20 +89,24 @@ def _retry(rules: Rules, command: BulkRetry, situation: Situation) -> Change | S
         return Skip("no_match", "it has no such call under way")
     if command.force and not any(branch.progress.needs_operator for branch in calls):
         return Skip("not_held", "the call does not wait for a person")
-    entries = _dry_run(rules, event, situation.now)
-    id, obstacles = rules.transaction.id, [_obstacle(branch, situation) for branch in calls]
+    entries, id = _dry_run(rules, event, situation.now), rules.transaction.id
     if event.input:
         return Change(id, f"go on with the new input{_consequence(rules, situation.now)}", event)
+    obstacles = [why for branch in calls if (why := _obstacle(branch, situation))]
     if event.repairs:
         detail = "; ".join(f"{entry.branch}: {entry.note}" for entry in entries if entry.action == "repair")
-        is_blocked = calls and all(one and one.code in ("held", "paused") for one in obstacles)
-        why = obstacles[0] if is_blocked else None
-        return Change(id, f"{detail}; {why.detail}", event, code=NOT_SENT) if why else Change(id, detail, event)
+        is_blocked = calls and sum(why.code != "in_flight" for why in obstacles) == len(calls)
+        return (
+            Change(id, f"{detail}; {obstacles[0].detail}", event, code=NOT_SENT)
+            if is_blocked
+            else Change(id, detail, event)
+        )
     verb = "force" if command.force else "retry"
-    sent = [f"{one.name}: {verb} {_call_of(one)}" for one, why in zip(calls, obstacles, strict=True) if why is None]
+    free = {one.name: f"{one.name}: {verb} {_call_of(one)}" for one in calls if not _obstacle(one, situation)}
+    sent = [free[call.branch] for call in rules.plan_calls(situation.now, "preview") if call.branch in free]
     if sent or situation.is_flagged:
         return Change(id, "; ".join(sent) if sent and scope.is_narrow else "retry now", event)
-    return next(filter(None, obstacles), _NO_CALL)
+    return obstacles[0] if obstacles else Skip("no_call", "it has no call to send")
 
 
 def _obstacle(branch: Branch, situation: Situation) -> Skip | None:
@@ -112,13 +114,9 @@ def _obstacle(branch: Branch, situation: Situation) -> Skip | None:
     progress = branch.progress
     if progress.needs_operator:
         return Skip("held", "it waits for a person, so nothing is sent")
-    if branch.plan.is_wait:
-        return _NO_CALL
     if (host := causes.participant_of(branch)) in situation.paused:
         return Skip("paused", f"calls to {host} are paused, so nothing is sent")
-    if progress.sender or progress.queued:
-        return Skip("in_flight", "its call is in flight")
-    return None if progress.next_at and progress.next_at <= situation.now else _NO_CALL
+    return Skip("in_flight", "its call is in flight") if progress.sender or progress.queued else None
 
 
 def _abort(rules: Rules, command: BulkAbort, situation: Situation) -> Change | Skip:
@@ -138,6 +136,8 @@ def _resolve(rules: Rules, command: BulkResolve, situation: Situation) -> Change
         event.call = (operation, branch.plan.url_of(operation))
     if not _dry_run(rules, event, situation.now):
         return Skip("done_already", "it was resolved already")
+    if event.branch.startswith(QUESTION_PREFIX):
+        return Change(rules.transaction.id, f"{event.branch}: go on with no answer to this question", event)
     return Change(rules.transaction.id, f"{event.branch}: record {call} as done, and stop calling", event)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from coordinator.core.askable import QUESTION_PREFIX
 from coordinator.core.commands import Repair
 from coordinator.core.model import NOTIFY_BRANCH, Branch, Plan
 from coordinator.core.rules import Rules
@@ -16,12 +17,20 @@ _NEVER_CALLED_AGAIN = (BranchState.CONFIRMED, BranchState.CANCELLED, BranchState
 def repairs_for(rules: Rules, command: BulkRetry) -> Iterator[Repair]:
     scope = Scope.of(command, command.branch, command.participant)
     for branch in rules.transaction.branches.values():
-        if _can_be_repaired(branch) and scope.has_plan(branch):
+        question = rules.transaction.branches.get(QUESTION_PREFIX + branch.name)  # It moves with its branch.
+        if _can_be_repaired(branch) and (scope.has_plan(branch) or (question and scope.has_call(question))):
             repair = Repair(branch.name, headers=command.headers)
             if replacement := command.replace_url:
                 _move(rules, branch.plan, repair, replacement.old, replacement.new)
             if repair.url or repair.operations or repair.headers:
                 yield repair
+
+
+def written_prefix(branch: Branch) -> str:
+    """Returns the part of the current call's address that the caller wrote, without its query."""
+    plan, operation = branch.plan, branch.progress.operation or ""
+    url = plan.url_of(operation)
+    return (url if plan.operations.get(operation) else plan.url or url).partition("?")[0]
 
 
 def replace_prefix(url: str, old: str, new: str) -> str | None:

@@ -139,6 +139,7 @@ FORMS = {
         "Gives new input to a machine under forward recovery, and lets it go on.",
         lambda values: {"input": _json(values, "input")},
         (Field("input", "Input", "A JSON object with the values that change.", is_long=True),),
+        button="Replace input",
     ),
     "resolve": Form(
         "resolve",

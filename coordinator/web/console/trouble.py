@@ -13,6 +13,7 @@ from coordinator.monitoring.overview import Cause
 from coordinator.service import queries
 from coordinator.service.operations.offers import Offers
 from coordinator.service.operations.planners import Situation
+from coordinator.service.operations.repairs import written_prefix
 from coordinator.store import causes, nodes, sizes
 from coordinator.store.causes import COORDINATOR
 from coordinator.store.values import Loaded
@@ -86,6 +87,8 @@ class Case:
             return []
         if among is not None and "approve" in among:
             among = {*among, "complete"}
+        if trouble.is_healthy:  # Nothing is wrong with its address.
+            among = {"complete", "refuse", "retry"}.intersection(FORMS if among is None else among)
         found = self._offers.for_branch(self.transaction.branches[trouble.branch], among)
         # The same action, in the words that fit.
         return ["approve" if name == "complete" and trouble.is_healthy else name for name in found]
@@ -161,10 +164,11 @@ def _troubles(transaction: Transaction, situation: Situation) -> Iterator[Troubl
 
 
 def _trouble(branch: Branch, operation: str, situation: Situation) -> Trouble:
-    plan, progress, host = branch.plan, branch.progress, causes.participant_of(branch)
-    url = plan.url_of(operation)
-    prefix = (url if plan.operations.get(operation) else plan.url or url).partition("?")[0]
+    progress, host = branch.progress, causes.participant_of(branch)
+    url = branch.plan.url_of(operation)
     shown = addresses.public_origin(url) if branch.name == NOTIFY_BRANCH else addresses.public_url(url)
     cause, is_pending = causes.cause_of(branch) if progress.stuck else None, waiting.is_pending(branch)
     is_paused, wait = host in situation.paused, branch if waits.is_open(branch) else None
-    return Trouble(branch.name, operation, host, shown, prefix, progress, cause, is_pending, is_paused, wait)
+    return Trouble(
+        branch.name, operation, host, shown, written_prefix(branch), progress, cause, is_pending, is_paused, wait
+    )

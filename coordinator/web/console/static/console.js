@@ -31,10 +31,11 @@ function replace(region, fresh) {
 async function refresh() {
   if (!isBusy()) {
     const options = { headers: { "X-Refresh": "1" }, redirect: "error", signal: AbortSignal.timeout(10_000) };
-    const text = await fetch(location.href, options).then((reply) => reply.ok && reply.text()).catch(() => false);
+    const reply = await fetch(location.href, options).catch(() => null);
+    const text = reply?.ok && (await reply.text().catch(() => false));
     // Figures that have stopped moving must not pass for calm.
     liveSwitch.classList.toggle("lost", !text);
-    liveSwitch.textContent = text ? "Live" : "Out of date: reload";
+    liveSwitch.textContent = text ? "Live" : reply?.status === 401 ? "Signed out: reload" : "Out of date: reload";
     if (text && !isBusy()) {
       const fresh = all("[data-live]", new DOMParser().parseFromString(text, "text/html"));
       all("[data-live]").forEach((region, position) => fresh[position] && replace(region, fresh[position]));
