@@ -16,6 +16,7 @@ from coordinator.service.operations import offers, planners
 from coordinator.service.operations.planners import Situation
 from tcc.errors import RequestError
 from tcc.protocol import Outcome
+from tcc.questions import ROWS
 from tests.simulation.promises import Promises
 from tests.simulation.world import simulate
 
@@ -23,7 +24,7 @@ SETTLING = {"complete", "refuse", "resolve", "force", "input", "abort"}
 
 
 def is_waiting(branch):
-    return branch.progress.stuck or waiting.waits_for_person(branch)
+    return branch.progress.stuck or waiting.waits_for_person(branch) or waiting.waits_for_signal(branch)
 
 
 def kind_of(transaction):
@@ -77,14 +78,17 @@ def check(transaction, now, seen):
     offered = offers.Offers(transaction, Situation(now))
     whole = offered.for_transaction()
     assert ("abort" in whole) == (outcome(transaction, Abort(), now) != untouched)
+    # While the participants are being asked what they hold, the way forward is to settle those questions.
+    questions = [one for one in transaction.branches.values() if one.progress.operation == ROWS]
+    for_questions = [name for question in questions for name in offered.for_branch(question)]
     for branch in filter(is_waiting, transaction.branches.values()):
         own, where = offered.for_branch(branch), f"{branch.name} of {transaction}"
         seen.update([*own, *whole])
-        if waiting.waits_for_person(branch):
-            assert SETTLING & {*own, *whole}, f"a dead end at {where}"
+        if not branch.progress.stuck or branch.progress.needs_operator:
+            assert SETTLING & {*own, *whole, *for_questions}, f"a dead end at {where}"
         for name, command in commands_for(branch.name).items():
-            is_due = name == "retry" and any(call.branch == branch.name for call in untouched[0])
-            has_effect = is_due or outcome(transaction, command, now) != untouched
+            calls, _ = result = outcome(transaction, command, now)
+            has_effect = any(call.branch == branch.name for call in calls) if name == "retry" else result != untouched
             assert (name in own) == has_effect, f"{name} at {where}"
         for name in own:
             example = offers.examples_for(branch)[name]

@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.requirements import need
 
+TOKEN, READ_TOKEN = "may-act", "may-look"
 PATIENCE_MILLISECONDS = 60_000
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -53,3 +54,8 @@ def sign_in(page, url, token):
     page.get_by_label("Token").fill(token)
     page.get_by_role("button", name="Sign in").click()
     page.get_by_role("button", name="Sign out").wait_for()
+
+
+def press(page, name):
+    """Clicks the first button or link of this name."""
+    page.get_by_role("button", name=name, exact=True).or_(page.get_by_role("link", name=name, exact=True)).first.click()

@@ -1,7 +1,6 @@
 """Who gets into the console, over plain HTTP."""
 
 import html
-import re
 
 import pytest
 import requests
@@ -9,9 +8,10 @@ import requests
 from tests.support.databases import PostgresServer
 from tests.support.incidents import Incidents
 from tests.support.processes import CoordinatorProcess, Gunicorn, wait_until
+from tests.support.visitor import Visitor
 
 TOKEN, READ_TOKEN = "may-act", "may-look"
-ACTIONS = ["retry", "address", "header", "abort", "resolve", "undo"]
+ACTIONS = ["retry", "address", "header", "abort", "resolve", "undo", "approve", "complete", "refuse", "force", "input"]
 
 
 @pytest.fixture(scope="module")
@@ -19,20 +19,6 @@ def guarded(tmp_path_factory):
     database = f"sqlite:///{tmp_path_factory.mktemp('access')}/tcc.db"
     with CoordinatorProcess(database, token=TOKEN, read_token=READ_TOKEN) as coordinator:
         yield coordinator
-
-
-class Visitor(requests.Session):
-    def __init__(self, coordinator, token=None):
-        super().__init__()
-        self.home = f"{coordinator.url}/console/"
-        if token:
-            self.submit("sign-in", token=token).raise_for_status()
-
-    def csrf(self):
-        return re.search(r'name="csrf-token" content="(.*?)"', self.get(f"{self.home}nowhere").text)[1]
-
-    def submit(self, path, **fields):
-        return self.post(self.home + path, {"csrf": self.csrf()} | fields)
 
 
 def test_scenario_25_no_page_opens_without_the_token(guarded, recorder):

@@ -14,36 +14,12 @@ from coordinator.store.sql.store import SqlStore
 from tcc.events.event import SagaReport
 from tests.benchmarks.fill import fill
 from tests.support import machines
-from tests.support.browser import sign_in
+from tests.support.browser import READ_TOKEN, TOKEN, press, sign_in
 from tests.support.incidents import Incidents
-from tests.support.processes import ROOT, CoordinatorProcess, wait_until
+from tests.support.processes import ROOT, wait_until
 from tests.support.recorder import Answer
 
-TOKEN, READ_TOKEN = "may-act", "may-look"
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-
-
-@pytest.fixture(scope="module")
-def coordinator(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("console")
-    settings = {"token": TOKEN, "read_token": READ_TOKEN, "saga_timeout": 60, "broker": f"sqlite:///{directory}/b.db"}
-    with CoordinatorProcess(f"sqlite:///{directory}/tcc.db", **settings) as coordinator:
-        yield coordinator
-
-
-@pytest.fixture
-def incidents(coordinator, recorder):
-    return Incidents(coordinator, recorder)
-
-
-@pytest.fixture
-def visit(page, coordinator):
-    sign_in(page, f"{coordinator.url}/console/", TOKEN)
-    return lambda path: page.goto(f"{coordinator.url}/console/{path}")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).or_(page.get_by_role("link", name=name, exact=True)).first.click()
 
 
 def test_the_night_time_repair_of_500_transactions(page, start_coordinator, recorder):
@@ -190,6 +166,22 @@ def test_an_action_touches_only_what_its_preview_showed(page, visit, incidents):
     ]
 
 
+def test_ticked_rows_still_count_after_back_and_a_double_click_reports_the_truth(page, visit, incidents):
+    chosen, spared = incidents.pending(), incidents.pending()
+    visit(f"transactions?waiting=person&participant={incidents.host}")
+    page.get_by_label(f"Select {chosen}").check()
+    press(page, "Approve…")
+    page.locator("#preview").wait_for()
+
+    page.go_back()
+    expect(page.get_by_text("Act on 1 selected")).to_be_visible()
+    press(page, "Approve…")
+    page.get_by_role("button", name="Approve 1 transaction").dblclick()
+
+    expect(page.get_by_role("status")).to_have_text("Approved 1 transaction.")
+    assert (incidents.ending(chosen)["state"], incidents.get(spared)["state"]) == ("committed", "running")
+
+
 def test_a_large_selection_is_dealt_with_batch_by_batch(page, visit, incidents, recorder):
     recorder.script("/card/confirm", 404)
     incidents.post("/v1/participants/pause", participant=incidents.host)
@@ -305,6 +297,7 @@ def test_pages_fit_a_phone_and_load_nothing_from_elsewhere(new_page, coordinator
     page, loaded = new_page(viewport={"width": 360, "height": 740}, color_scheme="dark"), set()
     page.on("request", lambda request: loaded.add(request.url.split("/console")[0]))
     id = incidents.stuck("x" * 128, payload={"long": "y" * 30_000})
+    incidents.pending("z" * 128, labels={"note": "w" * 256})
     sign_in(page, f"{coordinator.url}/console/", TOKEN)
     expect(page.get_by_role("img", name=re.compile("^Throughput"))).to_be_visible()
 
@@ -315,6 +308,7 @@ def test_pages_fit_a_phone_and_load_nothing_from_elsewhere(new_page, coordinator
         f"transactions/{id}",
         f"actions/retry?id={id}",
         "sagas",
+        "waiting",
     ):
         assert page.goto(f"{coordinator.url}/console/{path}").status == 200
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
