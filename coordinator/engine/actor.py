@@ -23,7 +23,7 @@ from coordinator.engine.stalls import Stalls
 from coordinator.engine.write_builder import NEAR_SECONDS, WriteBuilder
 from coordinator.engine.writer import STORE_RETRY_SECONDS
 from coordinator.modes import rules_for
-from coordinator.store.interface import StoreUnavailable
+from coordinator.store.interface import StoreFull, StoreUnavailable
 from coordinator.store.nodes import LEASE_SECONDS
 from coordinator.store.records import Layout
 from coordinator.store.sizes import Oversized
@@ -366,7 +366,8 @@ class Actor:
         """A failed write may have been committed, so nothing is sent until the transaction has been read again."""
         self._context.supervisor.report_store_error(error)
         self._discard_unsaved()
-        self._fail_requests(errors.unavailable("the database is unavailable"))
+        is_full = isinstance(error, StoreFull)
+        self._fail_requests(errors.overloaded() if is_full else errors.unavailable("the database is unavailable"))
         if (self.in_flight or self._events) and not self._context.is_stopping:
             self.phase = BACKING_OFF
             self._context.loop.call_later(STORE_RETRY_SECONDS, self.load)

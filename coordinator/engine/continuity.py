@@ -16,12 +16,13 @@ _ROUNDING_SECONDS = 0.001
 class Continuity:
     """The store's threads call the methods. Each attribute is replaced whole, so the loop may read it."""
 
-    def __init__(self, now: Callable[[], float]) -> None:
+    def __init__(self, now: Callable[[], float], restarts: Callable[[], int]) -> None:
         self.gap_ended_at = 0.0
         self.watching_since = 0.0  # This node's own part of that time, which it announces as its start.
         self.last_beat = 0.0
         self.lost_at = -math.inf  # When the store was last seen to have lost writes.
         self._now = now
+        self._restarts, self._restarts_seen = restarts, restarts()
         self._was_cut_off = False
         self._first_seen: Mapping[str, Node] = {}
 
@@ -41,6 +42,9 @@ class Continuity:
 
     def check(self, written: float, stored: float | None) -> None:
         """Compares the heartbeat that this node had written before a read with the one that it read."""
+        if (restarts := self._restarts()) != self._restarts_seen:  # One shard may have been restored alone.
+            self._end_gap()
+            self._restarts_seen = restarts
         if written and stored is not None and stored < written - _ROUNDING_SECONDS:
             self.note_loss()
         elif self._was_cut_off or (written and stored is None):

@@ -65,10 +65,11 @@ class Engine:
         transports = {"locks": LockTransport(store, offload), **transports}
         self.dispatcher = Dispatcher(settings, clock, transports, observers, lambda host: self.recovery.wake_host(host))
         writer = Writer(store, async_store, observers, lambda: self.recovery.claim_due())
-        loader: Batcher[Wanted, Load] = Batcher(partial(offload, self._load_batch))
+        loader: Batcher[Wanted, Load | Exception] = Batcher(partial(offload, self._load_batch))
         self.large_reads = asyncio.Lock()  # Held while a large transaction is read for a caller.
+        continuity = Continuity(clock.now, lambda: store.restarts)
         self._context = Context(
-            node, self.loop, clock, store, offload, loader, writer, self.dispatcher, supervisor, Continuity(clock.now)
+            node, self.loop, clock, store, offload, loader, writer, self.dispatcher, supervisor, continuity
         )
         self.outages, self.continuity = self._context.outages, self._context.continuity
         self.actors = Registry(self._context, settings.max_active)

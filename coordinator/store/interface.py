@@ -32,6 +32,10 @@ class PartlyUnavailable(StoreUnavailable):
         self.ids = ids
 
 
+class StoreFull(StoreUnavailable):
+    """A new transaction was not stored, for lack of space. Those that are stored can still be written."""
+
+
 class StoreError(TCCError):
     """The store cannot be opened, or lacks an ability. The message is one line for the user."""
 

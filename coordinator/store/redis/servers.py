@@ -14,7 +14,7 @@ from typing import Any
 import redis
 from redis import exceptions
 
-from coordinator.store.interface import StoreUnavailable
+from coordinator.store.interface import StoreFull, StoreUnavailable
 from coordinator.store.redis import scripts
 from coordinator.store.redis.address import SLOTS, Address, Host
 from coordinator.store.redis.partitions import Call, Partition
@@ -25,10 +25,6 @@ MOVE_SECONDS = 1.0  # How long calls wait for a partition that is moving. After 
 PROBE_SECONDS = 0.1
 
 _MOVING = (exceptions.AskError, exceptions.TryAgainError)  # MOVED is a kind of ASK.
-
-
-class Full(StoreUnavailable):
-    """The server is at its maxmemory."""
 
 
 class PartitionLost(StoreUnavailable):
@@ -174,7 +170,7 @@ class Servers:
                 f"slot {partition.slot} is moving to another shard; if that has stopped, run redis-cli --cluster fix"
             )
         if isinstance(error, exceptions.OutOfMemoryError):
-            return Full("Redis is at its maxmemory and takes no new work; add memory, or shorten TCC_RETENTION")
+            return StoreFull("Redis is at its maxmemory and takes no new work; add memory, or shorten TCC_RETENTION")
         if str(error).startswith(scripts.LOST):
             return PartitionLost(
                 f"Redis has lost the keys {partition.name}:* of slot {partition.slot}; restore them from a backup"

@@ -7,7 +7,7 @@ from coordinator.core.transitions import FINISHED
 from coordinator.store.alerts import StoredAlert
 from coordinator.store.claims import BATCH_ROWS
 from coordinator.store.decoding import decode, part_numbers
-from coordinator.store.interface import PartlyUnavailable, StoreUnavailable
+from coordinator.store.interface import PartlyUnavailable, StoreFull, StoreUnavailable
 from coordinator.store.redis import alerts, indexes, locks, rows
 from coordinator.store.redis.cells import (
     ANYTHING,
@@ -23,7 +23,6 @@ from coordinator.store.redis.cells import (
     value_of,
 )
 from coordinator.store.redis.indexes import Span
-from coordinator.store.redis.servers import Full
 from coordinator.store.values import Damaged, Loaded, Rejected, Result, Row, Saved, Write
 
 _PART = b"p"  # Its one index entry, and the start of its field. The run and the number follow.
@@ -42,8 +41,9 @@ def save(cells: Cells, writes: list[Write]) -> list[Result]:
     are_new = [write.row.version == 1 for write in writes if write.row.id in changes]
     results.update(zip(changes, map(result_of, cells.write(list(changes.values()), are_new)), strict=True))
     # A caller that repeats its request must learn the outcome, even from a full server.
-    refused = [id for id, result in results.items() if isinstance(result, Full)]
-    results |= {row.id: Saved.STALE for _, row in rows.read(cells, refused, skips_down=True)}
+    refused = [id for id, result in results.items() if isinstance(result, StoreFull)]
+    for id, stored in zip(refused, cells.read([rows.place_of(cells, id) for id in refused]), strict=True):
+        results[id] = Saved.STALE if isinstance(stored, Cell) else stored or results[id]
     locks.follow(cells, [write for write in writes if write.extras and results[write.row.id] is Saved.YES])
     return [results[write.row.id] for write in writes]
 
