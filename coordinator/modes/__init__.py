@@ -10,7 +10,13 @@ from coordinator.core.rules import Rules
 from coordinator.modes.erased import ErasedMachine
 
 # Imported on first use, so that nobody pays for the state language without running a machine.
-_MODES = {"tcc": "tcc:Tcc", "saga": "saga.mode:Saga", "undo": "undo:Undo", "machine": "machine.mode:MachineMode"}
+_MODES = {
+    "tcc": "tcc:Tcc",
+    "saga": "saga.mode:Saga",
+    "undo": "undo:Undo",
+    "machine": "machine.mode:MachineMode",
+    "reconcile": "reconcile:Reconcile",
+}
 MODE_NAMES = tuple(_MODES)
 LONG_SAGA = "long"  # The variant of a saga that has an input, waits, conditions or loops.
 
