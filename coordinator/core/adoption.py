@@ -164,7 +164,8 @@ def hold_doubts(mode: Mode, inquiry: Inquiry) -> None:
 
 def _is_open(step: Branch) -> bool:
     """Whether the record lacks the end of the step's action."""
-    return step.progress.started_at is None or step.progress.operation == ACTION
+    progress = step.progress  # A loop and a skipped step are done without ever starting.
+    return (progress.started_at is None and progress.outcome is not Outcome.DONE) or progress.operation == ACTION
 
 
 def _unreached(names: list[str]) -> Problem:

@@ -307,6 +307,7 @@ class Transaction(Struct, omit_defaults=True):
     variant: str | None = None  # Rules that differ from the mode's usual ones, such as another coordinator's.
     name: str | None = None  # Of its saga or machine.
     version: int | None = None  # Of that definition. It is set if the name is.
+    resumed_at: float | None = None  # When its latest sleep or wait for a signal ended.
     link_key: str | None = None  # Signs its links.
     link_origin: str | None = None  # What comes before the paths of the links in its steps' inputs.
     data: Any = None  # The mode's own. Stored at every write, so it must stay small.

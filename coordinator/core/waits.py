@@ -62,9 +62,16 @@ def completion(record: Record, command: Complete) -> Complete:
     return Complete(command.branch, structs.replace(command.reply, result=signals.result_with(command.reply.result)))
 
 
+def note_reply(record: Record, branch: Branch) -> None:
+    """Notes the end of a wait, since the time before it does not make a transaction old."""
+    if branch.plan.is_wait:
+        record.update(resumed_at=record.now)
+
+
 def stop_all(record: Record, reason: Reason) -> None:
     """Ends the waits before an abort. They have had no effect, so none of them is in doubt."""
     for branch in [branch for branch in record.waiting.values() if branch.plan.is_wait]:
+        note_reply(record, branch)
         if reason.branch == branch.name and reason.code == "timeout" and has_expired(record, branch):
             branch.progress.error_code = "timeout"
             record.give_up(branch, Outcome.REFUSED)

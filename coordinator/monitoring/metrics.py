@@ -10,8 +10,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from coordinator.core.transitions import State
+from coordinator.core.waiting import AWAITED
 from coordinator.modes import MODE_NAMES
-from coordinator.monitoring import overview
+from coordinator.monitoring import ages, overview
 from coordinator.monitoring.counting import QUEUED
 from coordinator.store import nodes, statistics, tags
 from coordinator.store.interface import Store
@@ -79,8 +80,12 @@ class _Collector(Collector):
         yield _gauge("tcc_participant_stuck", "Transactions that are stuck on a participant.", "participant", stuck)
         paused = dict.fromkeys(sorted(nodes.paused_hosts(store))[:MAX_PARTICIPANTS], 1)
         yield _gauge("tcc_participant_paused", "Calls to this participant are held.", "participant", paused)
-        oldest = min((one.head.created_at for one in overview.oldest_unfinished(store, 1)), default=self._now)
-        yield self._age("tcc_oldest_unfinished_age_seconds", "Of the oldest unfinished transaction, or 0.", oldest)
+        waiting = dict.fromkeys(AWAITED, 0) | overview.count_tagged(store, tags.WAITS_FOR)
+        yield _gauge("tcc_transactions_waiting", "For a signal, a timer or a person.", "for", waiting)
+        oldest = ages.oldest_at_work(store) or self._now
+        yield self._age("tcc_oldest_unfinished_age_seconds", "Since its start or its latest wait, or 0.", oldest)
+        due_at = ages.earliest_overdue(store, self._now) or self._now
+        yield self._age("tcc_timer_overdue_seconds", "Of the oldest timer that is due and has not fired, or 0.", due_at)
         overdue = store.count_overdue_sagas(self._now)
         yield GaugeMetricFamily("tcc_sagas_overdue", "Choreographed sagas.", overdue)
         yield GaugeMetricFamily("tcc_coordinators", "Live processes.", len(nodes.live(store, self._now)))

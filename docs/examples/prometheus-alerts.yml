@@ -22,12 +22,19 @@ groups:
         annotations:
           summary: No coordinator is looking for due work
 
-      # Raise the limit if you run sagas that are meant to take longer.
+      # Sleeps and waits for signals do not count. Raise the limit if steps answer 202 for longer.
       - alert: TccTransactionOld
         expr: max by (job) (tcc_oldest_unfinished_age_seconds) > 3600
         labels: {severity: ticket}
         annotations:
           summary: A transaction has been unfinished for {{ $value | humanizeDuration }}
+
+      - alert: TccTimersOverdue
+        expr: max by (job) (tcc_timer_overdue_seconds) > 60
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: A sleep or a timeout has been due for {{ $value | humanizeDuration }}
 
       - alert: TccParticipantFailing
         expr: |

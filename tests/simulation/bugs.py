@@ -4,13 +4,14 @@ from unittest.mock import patch
 
 from msgspec import structs
 
-from coordinator.core import calls
+from coordinator.core import calls, signals, waits
 from coordinator.core.model import Plan
 from coordinator.core.unwinding import Unwinding
 from coordinator.engine.actor import Actor
 from coordinator.engine.recovery import Recovery
 from coordinator.modes.machine import compensation
 from coordinator.modes.machine.undoing import Undoing
+from coordinator.modes.saga import loops
 from coordinator.modes.saga.mode import Saga
 from coordinator.modes.tcc import Tcc
 from coordinator.store.sql import locks as sql_locks
@@ -169,3 +170,18 @@ def a_compensation_that_answers_no_is_taken_for_done(problem_with, reply, undoin
 @bug(barrier_rules, "require_only_run", "promise 6: .* took effect in two runs")
 def a_forgotten_id_takes_effect_again(require_only_run, call, has_other_run):
     pass
+
+
+@bug(waits, "has_expired", "long saga: a timer fired early")
+def retry_ends_a_sleep(has_expired, record, branch):
+    return branch.progress.next_at is not None and branch.progress.next_at <= record.now
+
+
+@bug(loops, "queues", "long saga: too many elements")
+def reload_forgets_the_limit_of_a_loop(queues, transaction):
+    return {}
+
+
+@bug(signals, "is_repeat", "a false answer to signals|long saga")
+def any_second_signal_counts_as_a_repeat(is_repeat, transaction, command):
+    return any(signals.received(transaction, command.name))

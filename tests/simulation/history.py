@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from coordinator.core.model import Transaction
-from coordinator.core.transitions import ABORT_DECIDED, COMMIT_DECIDED
+from coordinator.core.transitions import ABORT_DECIDED, COMMIT_DECIDED, BranchState
 from coordinator.store.records import Opened
 
 _VERSIONS = "SELECT run, version, owner IS NULL FROM tcc_transactions ORDER BY id"
@@ -30,6 +30,10 @@ class Record:
     @property
     def aborts(self):
         return self.transaction.state in ABORT_DECIDED
+
+    def has_skipped(self, name):
+        """Whether the step was skipped, or the loop that it would be an element of."""
+        return (name.partition(".")[0], BranchState.SKIPPED) in self.branch_states
 
     def __str__(self):
         transaction = self.transaction

@@ -59,11 +59,13 @@ class Order:
     options: dict
     parts: dict = field(default_factory=dict)
     submitted: list = field(default_factory=list)  # The parts in the first request.
+    pauses: list = field(default_factory=list)  # The steps that make no call.
     wants_commit: bool = True
     has_new_input: bool = False
 
     def body(self, wait, **changes):
-        branches = {} if self.mode == "machine" else {"branches": [part.to_json() for part in self.submitted]}
+        listed = [part.to_json() for part in (*self.submitted, *self.pauses)]
+        branches = {} if self.mode == "machine" else {"branches": listed}
         return exact_json.dumps({"id": self.id, "wait": wait, **branches, **self.options, **changes})
 
 

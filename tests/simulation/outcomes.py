@@ -33,7 +33,7 @@ class Outcomes:
             row = self._books.rows[transaction.run, part.name]
             expected = [TRY, CONFIRM] if transaction.mode == "tcc" and part.has_confirm else [TRY]
             allowed = [expected, [TRY, CANCEL]] if is_undone else [expected]
-            if part.name not in transaction.branches and part.name not in submitted:
+            if record.has_skipped(part.name) or (part.name not in transaction.branches and part.name not in submitted):
                 self._check(not row.effects, "promise 6:", part.name, "took effect, and is no part of", record)
             elif not part.is_task or self._is_needed_task(part, row):
                 self._check(row.effects in allowed, "promise 6:", part.name, "has had", row.effects, "in", record)
@@ -52,6 +52,7 @@ class Outcomes:
             progress = branch.progress
             is_never_sent = progress.operation and not progress.sender and progress.next_at is None
             is_never_sent = is_never_sent and not (inquiry and inquiry.is_open and branch.name in inquiry.replies)
-            if progress.stuck or is_never_sent:
+            waits_with_no_limit = branch.plan.signal and not branch.plan.timeout
+            if progress.stuck or (is_never_sent and not waits_with_no_limit):
                 is_shown = progress.stuck and record.transaction.stuck and progress.last_error
                 self._check(is_shown, "promise 6:", branch.name, "needs a person, and does not say so:", record)

@@ -44,8 +44,10 @@ class Promises:
         self._check_bytes(call, phase, record)
 
     def _check_forward(self, call, record):
+        if self._world.long_sagas:
+            self._world.long_sagas.check_call(call, record)
         for name in call.part.after if call.order.mode == "saga" else ():
-            is_done = TRY in self._rows[call.run, name].effects
+            is_done = TRY in self._rows[call.run, name].effects or record.has_skipped(name)
             self._check(is_done, "a step was sent before", name, "was done:", call)
         if record.transaction.locks:
             has_locks = ("@locks", BranchState.DONE) in record.branch_states
@@ -91,7 +93,8 @@ class Promises:
                 is_kept = new and old.progress.started_at in (None, new.progress.started_at)
                 self._check(is_kept, "promise 2: the start of", name, "was forgotten:", record)
         for branch in transaction.user_branches():
-            self._check_claims(record, branch, self._rows[run, branch.name])
+            if not (branch.plan.is_wait or branch.plan.for_each):
+                self._check_claims(record, branch, self._rows[run, branch.name])
         if transaction.state is State.ABORTED or (transaction.undo_of and transaction.state is State.COMMITTED):
             self._check_all_undone(record, order, run)
         if record.aborts and not (before and before.state is not State.RUNNING):
@@ -126,14 +129,14 @@ class Promises:
                 self._check(row.holds_something, "promise 3: committed without", branch.name, record)
             elif branch.plan.pivot and not transaction.forward:
                 self._check(row.holds_something, "promise 3: committed without its pivot:", record)
-            if parent := branch.plan.parent:
+            if transaction.mode == "tcc" and (parent := branch.plan.parent):
                 is_listed = branch.name in self._rows[transaction.run, parent].children
                 self._check(is_listed, "promise 4: committed with the orphan", branch.name, record)
 
     def _check_abort(self, record, order):
         transaction = record.transaction
         if transaction.reason.code == "timeout":
-            limits = [one.options.get("timeout") for one in (order, *order.parts.values())]
+            limits = [one.options.get("timeout") for one in (order, *order.parts.values(), *order.pauses)]
             is_late = transaction.decided_at - transaction.created_at > min(filter(None, limits)) - 0.001
             self._check(is_late, "timed out early:", record)
         for branch in transaction.user_branches():

@@ -10,11 +10,13 @@ from coordinator.core.rules import Rules
 from coordinator.testing.store import Commit
 from tests.simulation import world
 from tests.simulation.bugs import BUGS
+from tests.simulation.long_sagas import FIRST_SEED
 from tests.simulation.runner import run_seeds
 from tests.simulation.world import Violation, simulate
 from tests.support.processes import ROOT
 
 SEEDS = range(1000)
+LONG_SEEDS = range(FIRST_SEED, FIRST_SEED + 1500)
 REACHED = [
     *(f"{mode} {state}" for mode in ("tcc", "saga", "machine") for state in ("committed", "aborted")),
     *(f"reason {code}" for code in ("Busy", "aborted", "orphaned_child", "refused", "timeout", "unanswered")),
@@ -32,6 +34,15 @@ def test_the_promises_hold_under_random_faults():
     assert [name for name in REACHED if counts[name] < 5] == []
 
 
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seeds", [100, pytest.param(1500, marks=pytest.mark.long)])
+def test_long_sagas_keep_the_promises(seeds):
+    counts, failures = run_seeds(LONG_SEEDS[:seeds], processes=2, report=print)
+    assert not failures, f"replay one with: python -m tests.simulation --seed {min(failures)}"
+    signals = (f"signal {end}" for end in ("taken", "timed_out", "already_aborted", "already_signalled"))
+    assert [name for name in ("timer", "loop", "skipped step", "saga committed", *signals) if counts[name] < 5] == []
+
+
 def failure_of(seed):
     try:
         simulate(seed)
@@ -46,7 +57,7 @@ def test_a_planted_bug_is_found(name):
     """By its own symptom. In other seeds the same bug may show in other ways."""
     plant, symptom = BUGS[name]
     with plant():
-        assert any(re.search(symptom, failure_of(seed)) for seed in SEEDS)
+        assert any(re.search(symptom, failure_of(seed)) for seed in (LONG_SEEDS if "long saga" in symptom else SEEDS))
 
 
 def spin(rules, now, node):

@@ -65,6 +65,7 @@ class MachineMode(Mode):
 
     def on_reply(self, branch: Branch, reply: Reply) -> None:
         record, is_action = self.record, branch.progress.operation == ACTION
+        waits.note_reply(record, branch)
         if reply.source is Source.COMPLETE and branch.progress.state in transitions.UNDOING:
             self._undoing.settle(branch, reply)
         elif reply.outcome is Outcome.DONE:

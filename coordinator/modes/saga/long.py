@@ -42,6 +42,10 @@ class LongSaga(Saga):
         if self.transaction.state is State.ABORTED:
             loops.note_abort(self.record)
 
+    def on_reply(self, step: Branch, reply: Reply) -> None:
+        waits.note_reply(self.record, step)
+        super().on_reply(step, reply)
+
     def abort(self, reason: Reason) -> None:
         step = self.transaction.branches.get(reason.branch or "")
         if reason.code == "timeout" and step and step.plan.signal and waits.has_expired(self.record, step):
@@ -118,6 +122,7 @@ class LongSaga(Saga):
             if not record.is_undecided or self._blocking_step():
                 record.hold(step, ACTION, Problem("overdue", f"{reply.message}; {_CANNOT_ABORT}"))
         elif record.is_undecided:
+            waits.note_reply(record, step)
             step.progress.last_error = reply.message
             self._fail(step, calls.give_up(record, step, reply))
         else:

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from coordinator import Saga, Sleep, Wait
+from coordinator.monitoring import metrics
 from coordinator.testing import Unfinished
 from tcc import Aborted, OutcomeUnknown, Pending, Refused, RequestError, Step, exact_json, protocol
 
@@ -151,6 +152,23 @@ def test_clock_runs_through_timers_but_not_past_a_limit(kit, shop):
     with pytest.raises(Unfinished, match="never waits for the signal never"):
         kit.drain()
     assert 30 * DAY < kit.now() < 31 * DAY
+
+
+def test_metrics_tell_waiting_from_overdue(kit, shop):
+    def gauge(name, late=0):
+        text = metrics.exposition(kit.stage.nodes[0].store, kit.stage.now() + late).decode()
+        return float(next(line for line in text.splitlines() if line.startswith(name)).split()[-1])
+
+    shop.statuses["slow"] = 202
+    start(kit, Sleep("cool", 2 * DAY))
+    id = start(kit, Wait("packed"), step("slow"))
+    kit.advance(DAY)
+    assert [gauge(f'tcc_transactions_waiting{{for="{what}"}}') for what in ("signal", "timer")] == [1, 1]
+    assert gauge("tcc_oldest_unfinished") == gauge("tcc_timer_overdue") == 0
+    kit.signal(id, "packed")
+    kit.advance(100)
+    assert round(gauge("tcc_oldest_unfinished")) == 100
+    assert round(gauge("tcc_timer_overdue", late=DAY)) == 102
 
 
 # Conditions and loops.
