@@ -20,6 +20,7 @@ from tests.benchmarks.bench import Bench
 from tests.benchmarks.groups import GROUPS
 from tests.benchmarks.options import loopback_origin, output_file
 from tests.support.databases import DATABASES
+from tests.support.processes import ROOT
 
 _MISSING_PROGRAM = (pytest.skip.Exception, pytest.fail.Exception)
 
@@ -46,6 +47,7 @@ _MISSING_PROGRAM = (pytest.skip.Exception, pytest.fail.Exception)
 @click.option("--json", "json_file", type=output_file, metavar="FILE", help="Write every sample here.")
 @click.option("--chart", "chart_file", type=output_file, metavar="FILE", help="Draw the group core here, as SVG.")
 @click.option("--against", "commit", type=against.commit_id, metavar="COMMIT", help="Compare the working tree with it.")
+@click.option("--code", type=Path, default=ROOT, hidden=True)  # The tree that a portable group measures.
 def main(groups, json_file, chart_file, commit, **options):
     """Measure the toolkit against its targets. Exits with 1 if a group fails, but not for a missed target."""
     groups = list(dict.fromkeys(groups or GROUPS))
@@ -55,7 +57,7 @@ def main(groups, json_file, chart_file, commit, **options):
     if commit and (json_file or chart_file):
         raise click.UsageError("--against cannot be used with --json or --chart")
     _prepare_process()
-    conditions = report.describe_machine() | options
+    conditions = report.describe_machine() | {name: value for name, value in options.items() if name != "code"}
     click.echo(", ".join(f"{name} {value}" for name, value in conditions.items() if value is not None))
     if commit:
         sys.exit(_compare(groups, options, commit))

@@ -1,7 +1,8 @@
 """`--against COMMIT`: the working tree and another commit, measured in turns.
 
 Each side runs its own benchmark programs with its own requirements, so the two need share only the command line, the
-JSON report and the names of their figures.
+JSON report and the names of their figures. A portable group is the exception: the working tree's benchmark and
+libraries run each side's code, so that a commit can be measured in a way that it did not know.
 """
 
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from tests.benchmarks import report
 from tests.benchmarks.figures import Figure, take_turns
+from tests.benchmarks.groups import PORTABLE_GROUPS
 from tests.support.processes import ROOT
 
 CHECKOUTS = ROOT / ".venv" / "against"
@@ -91,7 +93,8 @@ def _run_round(directory, arguments):
     with tempfile.TemporaryDirectory() as temporary:
         result = Path(temporary, "round.json")
         arguments = [*arguments, "--json", str(result)]
-        if directory == ROOT:
+        if directory == ROOT or arguments[0] in PORTABLE_GROUPS:
+            arguments += ["--code", str(directory)]
             status, output = _run([sys.executable, "-m", "tests.benchmarks", *arguments], ROOT, os.environ)
         else:
             command = ["make", "bench", f"PYTHON={shlex.quote(sys.executable)}", f"ARGS={shlex.join(arguments)}"]

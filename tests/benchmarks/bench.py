@@ -20,6 +20,7 @@ class Bench(ExitStack):
         self.options = options
         self.directory = directory
         self._numbers = itertools.count()
+        self.code_variables = {"PYTHONPATH": str(options.code)}  # For a process that runs the code being measured.
 
     def start(self, context):
         return self.enter_context(context)

@@ -81,10 +81,10 @@ class Server:
 
 def serve(bench, database=None, launcher=None, **settings):
     """`tcc serve`, with its defaults unless told otherwise. `launcher` replaces the words that run `tcc`."""
-    process = CoordinatorProcess(database or bench.sqlite(), **settings)
+    process = CoordinatorProcess(database or bench.sqlite(), env=bench.code_variables, **settings)
     if launcher:
         process.command[: process.command.index("serve")] = launcher
-    process.cwd = ROOT
+    process.cwd = bench.options.code
     return Server(bench.start(process), Store(process.database))
 
 

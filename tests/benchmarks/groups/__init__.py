@@ -6,8 +6,11 @@ median of the ratios within each round. A turn runs from the first request to th
 reply was right, the store gained exactly that many rightly ended transactions, and the participants got their calls.
 """
 
+# These reach the toolkit only through its public commands and names, so they can also measure an earlier commit's code.
+PORTABLE_GROUPS = ("orders",)
 GROUPS = (
     "core",
+    "orders",
     "databases",
     "load",
     "interfaces",
