@@ -145,17 +145,16 @@ class Guard(Uncommitted):
     def _seal_driver(self, seals: driver.Undo, refuse: Callable[[], NoReturn]) -> None:
         dialect, pooled = self.connection.dialect, self.connection.connection
         raw: Any = pooled.driver_connection
-
-        def cursors(target: Any) -> dict[str, Callable[..., Any]]:
-            return {} if dialect.is_async else driver.checked_methods(target, type(raw), self._check_own)
-
-        seals.shadow(pooled, commit=partial(self._roll_back_and_refuse, pooled), **cursors(pooled))
+        seals.shadow(pooled, commit=partial(self._roll_back_and_refuse, pooled), **self._checked_methods(pooled, raw))
         if dialect.name == "sqlite":
             seal = pooled.info.get(_SQLITE_SEAL) or pooled.info.setdefault(_SQLITE_SEAL, driver.SQLiteSeal())
             seals.append(seal.deny_commit(raw, partial(self._note, _COMMIT), self._note_rollback, await_only))
         elif hasattr(raw, "__dict__") and hasattr(raw, "rollback"):
             rollback = partial(self._note_rollback, raw.rollback)
-            seals.shadow(raw, commit=refuse, begin=refuse, rollback=rollback, **cursors(raw))
+            seals.shadow(raw, commit=refuse, begin=refuse, rollback=rollback, **self._checked_methods(raw, raw))
+
+    def _checked_methods(self, target: Any, raw: Any) -> dict[str, Callable[..., Any]]:
+        return {} if self.connection.dialect.is_async else driver.checked_methods(target, type(raw), self._check_own)
 
     def _check_own(self, statement: str) -> None:
         connection = self.connection

@@ -1,5 +1,6 @@
 """Lets a handler that keeps losing conflicts finish: first within its process, and then among all processes."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -8,13 +9,16 @@ from concurrent.futures import Future, wait
 # Every wait ends by itself, because the handler ahead may be waiting for this one, as a parent does for its child.
 QUEUE_SECONDS = 5
 GIVE_WAY_SECONDS = 2
-# Asking whether a handler has priority costs a round trip, so a process asks only this often.
-ASK_EVERY_SECONDS = 0.01
+# Asking whether a handler has priority costs a round trip. So a process asks only after this many attempts or seconds,
+# which is often enough to notice a handler long before it has used up its own attempts.
+ASK_EVERY_ATTEMPTS = 10
+ASK_EVERY_SECONDS = 0.1
 ALERT_SECONDS = 2  # Once it has had to give way, it asks before every attempt for this long.
 # When this share of recent calls lost a conflict, they want the same rows, and finish sooner one at a time.
 HOT_SHARE = 0.4
-HOT_SECONDS = 1
-SLOW_SECONDS = 0.05  # A call that takes longer would hold up too many others.
+HOT_SECONDS = 1  # Then they try running together again. While that fails, the time doubles.
+MAX_HOT_SECONDS = 4
+SLOW_SECONDS = 0.05  # Calls that take longer would hold up too many others.
 _RECENT_CALLS = 16
 
 SET_SERIALIZABLE = "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"
@@ -45,7 +49,8 @@ class RetryQueue:
         self._lock = threading.Lock()
         self._last: Future[None] | None = None
         self._lost_share = 0.0
-        self._hot_until = self._alert_until = self._next_question = 0.0
+        self._unasked = self._slow_turns = self._hot_seconds = 0
+        self._hot_until = self._alert_until = self._next_question = -math.inf
 
     def take_turn(self, seconds: float = QUEUE_SECONDS) -> Future[None]:
         """Wait for the calls ahead. The caller must then end its turn with `set_result(None)`."""
@@ -63,7 +68,7 @@ class RetryQueue:
     def take_turn_if_hot(self) -> Future[None] | None:
         if (seconds := self._hot_until - time.monotonic()) <= 0:
             return None
-        turn = self.take_turn(seconds)
+        turn = self.take_turn(min(seconds, HOT_SECONDS))
         if time.monotonic() < self._hot_until:
             return turn
         turn.set_result(None)
@@ -72,13 +77,16 @@ class RetryQueue:
     def note_first_attempt(self, lost: bool) -> None:
         """Count an attempt that ran without a turn."""
         self._lost_share += (lost - self._lost_share) / _RECENT_CALLS
-        if lost and self._lost_share > HOT_SHARE:
-            self._hot_until, self._lost_share = time.monotonic() + HOT_SECONDS, HOT_SHARE
+        if lost and self._lost_share > HOT_SHARE and (now := time.monotonic()) > self._hot_until:
+            is_still_hot = now < self._hot_until + HOT_SECONDS
+            self._hot_seconds = min(2 * self._hot_seconds, MAX_HOT_SECONDS) if is_still_hot else HOT_SECONDS
+            self._hot_until, self._lost_share = now + self._hot_seconds, HOT_SHARE
 
     def note_turn(self, seconds: float) -> None:
-        """Note how long a first attempt kept its turn."""
-        if seconds > SLOW_SECONDS:
-            self._hot_until = self._lost_share = 0.0
+        """Note how long a first attempt kept its turn. One slow turn may be chance."""
+        self._slow_turns = self._slow_turns + 1 if seconds > SLOW_SECONDS else 0
+        if self._slow_turns > 1:
+            self._hot_until, self._lost_share = -math.inf, 0.0
 
     def stay_alert(self) -> None:
         self._alert_until = time.monotonic() + ALERT_SECONDS
@@ -86,9 +94,10 @@ class RetryQueue:
     def must_ask(self) -> bool:
         """Whether this attempt has to ask the database if a handler has priority."""
         now = time.monotonic()
-        if now < self._next_question and now > self._alert_until:
+        self._unasked += 1
+        if self._unasked < ASK_EVERY_ATTEMPTS and self._alert_until < now < self._next_question:
             return False
-        self._next_question = now + ASK_EVERY_SECONDS
+        self._unasked, self._next_question = 0, now + ASK_EVERY_SECONDS
         return True
 
 

@@ -10,7 +10,7 @@ from django.urls import URLResolver, get_resolver, include, path
 
 from tcc.participant import Participant, wire
 from tcc.participant.access import Peer
-from tcc.protocol import MAX_REQUEST_BYTES
+from tcc.participant.wsgi import read_body
 
 
 def urls(participant: Participant) -> Any:
@@ -51,10 +51,7 @@ def _read_body(request: HttpRequest, headers: dict[str, str]) -> bytes | wire.Ca
     if request.method != "POST":
         return wire.not_post()
     if "transfer-encoding" in headers and "wsgi.input" in request.META and not headers.get("content-length"):
-        # Under WSGI, Django reads a chunked body as empty.
-        if not request.META.get("wsgi.input_terminated"):
-            return wire.error(411, "length_required", "this server cannot read a chunked body: send Content-Length")
-        return bytes(request.META["wsgi.input"].read(MAX_REQUEST_BYTES + 1))
+        return read_body(request.META)  # Under WSGI, Django reads a chunked body as empty.
     try:
         return request.body
     except RequestDataTooBig:

@@ -21,6 +21,7 @@ from tcc.participant.branch import BranchCall
 from tcc.participant.handler import Handler
 from tcc.participant.runner import Runner
 from tcc.participant.wire import CallReply
+from tcc.participant.wsgi import WSGIApp
 from tcc.questions import HOLDS, MAX_PAGE_ROWS, QUESTIONS
 from tcc.schemas import Schema
 
@@ -153,6 +154,12 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         if self.is_async:
             raise TypeError(f"participant {self.name} is async: serve it with asgi()")
         return make_blueprint(self.name, self._answer, self.backend)
+
+    def wsgi(self) -> WSGIApp:
+        """The routes as a WSGI app. It is faster than the blueprint, but handlers have no Flask context or hooks."""
+        if self.is_async:
+            raise TypeError(f"participant {self.name} is async: serve it with asgi()")
+        return WSGIApp(self._answer)
 
     def asgi(self) -> ASGIApp:
         """The routes for FastAPI or Starlette: `app.mount("/stock", participant.asgi())`."""
