@@ -1,8 +1,6 @@
 """The part that Redis and MongoDB share: they find a conflict when a transaction writes, instead of locking rows."""
 
-import random
 import threading
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -11,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from tcc.backoff import backoff
 from tcc.barrier.backend import Backend, Hold
 from tcc.barrier.rules import FINISHED, BarrierCall, History, Row, State
-from tcc.dbapi.retries import CONFLICT_SECONDS, FAILURE_SECONDS
+from tcc.dbapi.priority import RetryQueue
+from tcc.dbapi.retries import Failure, run_with_retries
 
 T = TypeVar("T")
 
@@ -55,6 +53,8 @@ class Attempt:
     """One run of a transaction. The barrier's row is kept here, and written with the commit."""
 
     locks: ExitStack = field(default_factory=ExitStack)
+    is_reader: bool = False  # On MongoDB: its handler read something that it did not write.
+    lost_as_reader: int = 0  # How many of the call's earlier attempts were such.
     call: BarrierCall | None = None
     found: Found | None = None
     row: StoredRow | None = None
@@ -73,6 +73,7 @@ class OptimisticBackend(Backend):
         self.external_effects = external_effects
         self._branch_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._registry_lock = threading.Lock()
+        self._retry_queue = RetryQueue()
 
     @abstractmethod
     def _attempt(self, work: Callable[[Any], T], attempt: Attempt, runs_handler: bool) -> T:
@@ -86,20 +87,24 @@ class OptimisticBackend(Backend):
     def _is_conflict(self, error: BaseException) -> bool: ...
 
     def transact(self, work: Callable[[Any], T], runs_handler: bool = True) -> T:
-        began, failures = time.monotonic(), 0
-        while True:
-            token = _attempt.set(attempt := Attempt())
+        lost_as_reader = 0
+
+        def run_once(_: object) -> T:
+            nonlocal lost_as_reader
+            token = _attempt.set(attempt := Attempt(lost_as_reader=lost_as_reader))
             try:
                 with attempt.locks:
                     return self._attempt(work, attempt, runs_handler)
-            except Exception as error:
-                limit = CONFLICT_SECONDS if self._is_conflict(error) else FAILURE_SECONDS
-                if not self.is_retryable(error) or time.monotonic() - began > limit:
-                    raise
             finally:
                 _attempt.reset(token)
-            failures += 1
-            self.sleep(backoff(failures, 0.001, 0.05, random.random()))
+                lost_as_reader += attempt.is_reader
+
+        return run_with_retries(run_once, self._failure_of, self._retry_queue, self.sleep)
+
+    def _failure_of(self, error: Exception) -> Failure | None:
+        if self._is_conflict(error):
+            return Failure.COLLISION
+        return Failure.UNAVAILABLE if self.is_retryable(error) else None
 
     def lock(self, session: Any, call: BarrierCall, first_row: Row | None) -> History:
         attempt = _attempt.get()

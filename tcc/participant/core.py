@@ -282,12 +282,13 @@ class Method:
 
 def _backend(database: Any, metadata: Any, serializable: bool, external_effects: bool) -> Backend:
     library = type(database).__module__.partition(".")[0]
-    if library in _CLIENT_BACKENDS and metadata is None and serializable:
-        module, name = _CLIENT_BACKENDS[library]
-        backend: Backend = getattr(import_module(module), name)(database, external_effects=external_effects)
-        return backend
     if library in _CLIENT_BACKENDS:
-        raise TypeError(f"metadata and serializable are options for SQL databases, not for {library}")
+        if metadata is not None or (library == "redis" and not serializable):
+            raise TypeError(f"metadata and serializable are options for SQL databases, not for {library}")
+        module, name = _CLIENT_BACKENDS[library]
+        options = {"external_effects": external_effects} | ({} if serializable else {"serializable": False})
+        backend: Backend = getattr(import_module(module), name)(database, **options)
+        return backend
     if isinstance(database, str):
         raise TypeError("database must be an engine, client or backend, not a URL: try create_engine(url)")
     if not isinstance(database, Backend):

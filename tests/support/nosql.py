@@ -31,7 +31,7 @@ def start_replica_set(port):
 
 @pytest.fixture(scope="session")
 def redis_port(tmp_path_factory):
-    with redis_server(tmp_path_factory.mktemp("redis")) as server:
+    with redis_server(tmp_path_factory.mktemp("redis"), "--appendonly", "yes", "--appendfsync", "always") as server:
         yield server.port
 
 

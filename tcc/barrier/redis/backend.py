@@ -7,6 +7,7 @@ tcc:holds:PARTICIPANT       sorted sets of "STARTED ID RUN BRANCH", which order 
 tcc:finished:PARTICIPANT
 tcc:horizons                a sorted set: each participant's horizon
 tcc:broken:ID RUN BRANCH    exists if Redis failed in the middle of that branch's writes
+tcc:sync                    written by a call that has nothing else to write, so that it can wait for the disk
 """
 
 import hashlib
@@ -18,11 +19,14 @@ from typing import Any, TypeVar
 import msgspec
 import redis
 
+from tcc import arguments
 from tcc.barrier.backend import Hold
 from tcc.barrier.optimistic import Attempt, Found, OptimisticBackend, StoredRow, row_key
+from tcc.barrier.redis.durability import Examiner, Unconfirmed
 from tcc.barrier.redis.session import Command, CommandInfo, RedisSession
 from tcc.barrier.rules import BarrierCall, Row
 from tcc.failures import TransactionBroken
+from tcc.redis_durability import Durability
 
 T = TypeVar("T")
 
@@ -50,13 +54,23 @@ _running: ContextVar[RedisSession | None] = ContextVar("running", default=None) 
 
 
 class RedisBackend(OptimisticBackend):
-    """For a `redis.Redis` client. Handlers get a `RedisSession`, and must use it in place of the client."""
+    """For a `redis.Redis` client. Handlers get a `RedisSession`, and must use it in place of the client.
 
-    def __init__(self, client: redis.Redis, *, external_effects: bool = False) -> None:
+    A call is answered once it is on disk and on every connected replica, of which there must be at least `replicas`.
+    `durable=False` accepts a server that forgets calls when it crashes.
+    """
+
+    def __init__(
+        self, client: redis.Redis, *, external_effects: bool = False, durable: bool = True, replicas: int = 0
+    ) -> None:
         if not isinstance(client, redis.Redis):
             kind = f"{type(client).__module__}.{type(client).__name__}"
             raise TypeError(f"client must be a blocking redis.Redis for one server, not {kind}")
+        arguments.require_flags(external_effects=external_effects, durable=durable)
+        if type(replicas) is not int or replicas < 0 or (replicas and not durable):
+            raise ValueError(f"replicas must be a whole number, and 0 with durable=False, not {replicas!r:.80}")
         super().__init__(external_effects)
+        self._examiner = Examiner(replicas) if durable else None
         self._client = client
         self._known_commands: dict[str, CommandInfo] = {}
         self._is_checked = False
@@ -65,11 +79,8 @@ class RedisBackend(OptimisticBackend):
                 setattr(client, method, partial(_outside_handlers, getattr(client, method)))
 
     def create_tables(self) -> None:
-        """There is nothing to create. Refuses a server that may evict the barrier's rows."""
-        memory: Any = self._client.info("memory")
-        if memory.get("maxmemory") and memory.get("maxmemory_policy", "").startswith("allkeys"):
-            raise TransactionBroken("this Redis may evict the barrier's rows; set its maxmemory-policy to noeviction")
-        self._is_checked = True
+        """There is nothing to create. Refuses a server that may evict or forget the barrier's rows."""
+        self.transact(lambda session: None, runs_handler=False)
 
     def holds(self, participant: str, limit: int, after: Hold | None = None, finished: bool = False) -> list[Hold]:
         start = f"({_by_age(after.started_ms, ' '.join(after[1:4]))}" if after else "-"
@@ -114,29 +125,39 @@ class RedisBackend(OptimisticBackend):
         return [hashlib.sha256(b"\0".join(write)).hexdigest()[:16] for write in adding]
 
     def is_retryable(self, error: BaseException) -> bool:
-        return isinstance(error, redis.WatchError | redis.ConnectionError | redis.TimeoutError)
+        return isinstance(error, redis.WatchError | redis.ConnectionError | redis.TimeoutError | Unconfirmed)
 
     def _is_conflict(self, error: BaseException) -> bool:
         return isinstance(error, redis.WatchError)
 
     def _attempt(self, work: Callable[[Any], T], attempt: Attempt, runs_handler: bool) -> T:
         if not self._is_checked:
-            self.create_tables()
+            self._refuse_eviction()
         session, is_clean = RedisSession(self._client, self._known_commands), False
         token = _running.set(session if runs_handler and not self.external_effects else None)
         try:
+            durability = self._examiner and self._examiner.durability_of(session._connection)
             try:
                 result = work(session)
             except Exception:
                 _execute(session, [])  # The handler may have refused on reads that are out of date.
                 is_clean = True
                 raise
-            _commit(session, attempt)
+            waits = _commit(session, attempt, durability)
             is_clean = True
+            if self._examiner and durability and waits:
+                self._examiner.confirm(durability, waits)
             return result
         finally:
             _running.reset(token)
             session.close(is_clean)
+
+    def _refuse_eviction(self) -> None:
+        """Also without `durable`: a server that runs normally would then repeat effects."""
+        memory: Any = self._client.info("memory")
+        if memory.get("maxmemory") and memory.get("maxmemory_policy", "").startswith("allkeys"):
+            raise TransactionBroken("this Redis may evict the barrier's rows; set its maxmemory-policy to noeviction")
+        self._is_checked = True
 
     def _read(self, session: RedisSession, call: BarrierCall) -> Found:
         key, runs = row_key(call), f"tcc:runs:{call.participant} {call.transaction_id}"
@@ -166,10 +187,13 @@ class RedisBackend(OptimisticBackend):
         return member if isinstance(member, str) else member.decode()
 
 
-def _commit(session: RedisSession, attempt: Attempt) -> None:
+def _commit(session: RedisSession, attempt: Attempt, durability: Durability | None) -> list[Any]:
+    """Return the replies by which `durability` can confirm the call."""
+    waits = durability.commands() if durability else []
     if (change := attempt.change()) is None:
-        _execute(session, [])
-        return
+        # The row that it replays may not be durable yet, and a connection can wait only for its own writes.
+        writes_too = durability is not None and durability.must_wait
+        return _execute(session, [("INCR", "tcc:sync")] if writes_too else [], waits)[1]
     call, row = change
     key = row_key(call)
     entry, runs = _by_age(row.started_ms, key), f"tcc:runs:{row.participant} {call.transaction_id}"
@@ -181,27 +205,30 @@ def _commit(session: RedisSession, attempt: Attempt) -> None:
     if row.is_finished:
         writes.append(("ZREM", f"tcc:holds:{row.participant}", entry))
     words = [word for write in writes for word in (len(write), *write)]
-    [failure] = _execute(session, [("EVAL", _APPLY, 0, f"tcc:broken:{key}", *words)])
+    [failure], waited = _execute(session, [("EVAL", _APPLY, 0, f"tcc:broken:{key}", *words)], waits)
     if isinstance(failure, Exception):
         raise failure
     if failure and failure[0] > 1:
         raise _half_written(key, failure[0])
     if failure:
         raise TransactionBroken(f"Redis refused the call's first write ({failure[1].decode()}), so none was made")
+    return waited
 
 
-def _execute(session: RedisSession, commands: list[Command]) -> list[Any]:
-    """Run the commands as one step, unless a key that the session has read has changed."""
-    replies: list[Any] | None = session.exchange([("MULTI",), *commands, ("EXEC",)])[-1]
+def _execute(
+    session: RedisSession, commands: list[Command], after: Sequence[Command] = ()
+) -> tuple[list[Any], list[Any]]:
+    """Run the commands as one step, unless a key that the session has read has changed. Then run `after`."""
+    replies, *later = session.exchange([("MULTI",), *commands, ("EXEC",), *after])[len(commands) + 1 :]
     if replies is None:
         raise redis.WatchError("another client changed a key that the handler read")
-    return replies
+    return replies, later
 
 
-def _outside_handlers(method: Callable[..., T], *arguments: Any, **options: Any) -> T:
+def _outside_handlers(method: Callable[..., T], *given: Any, **options: Any) -> T:
     if session := _running.get():
         session.fail(TransactionBroken("a handler must use its session, not the Redis client, which has no barrier"))
-    return method(*arguments, **options)
+    return method(*given, **options)
 
 
 def _half_written(key: str, position: int) -> TransactionBroken:

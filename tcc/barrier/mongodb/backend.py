@@ -1,14 +1,18 @@
-"""The barrier on MongoDB, through PyMongo: the row and the handler's writes share a transaction on a replica set.
+"""Stores the barrier's rows in MongoDB. A row and the handler's writes share a transaction on a replica set.
 
-The collection `tcc_barrier` has three kinds of document, told apart by their `_id`:
+The collection `tcc_barrier` has four kinds of document, told apart by their `_id`:
 
     row ID RUN BRANCH       the row's fields, and whether it is `finished`
     runs PARTICIPANT ID     `branches`: "RUN BRANCH" for each row of that id that took effect
     horizon PARTICIPANT     `horizon_ms`
+    readers                 a counter, written by every handler that reads what it does not write
+
+A snapshot goes wrong only where two such handlers overlap, each changing what the other has read. Writing `readers`
+makes them conflict, so handlers behave as if they ran one at a time.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from pymongo import DeleteMany, ReadPreference, ReplaceOne, UpdateOne, WriteConcern
 from pymongo.client_session import ClientSession
@@ -16,27 +20,34 @@ from pymongo.database import Database
 from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
+from tcc import arguments
 from tcc.barrier.backend import Hold
+from tcc.barrier.mongodb import commands
 from tcc.barrier.optimistic import Attempt, Found, OptimisticBackend, StoredRow, row_key
 from tcc.barrier.rules import BarrierCall, Row
+from tcc.dbapi.retries import CONFLICTS_BEFORE_PRIORITY
 from tcc.failures import TransactionBroken
 
 T = TypeVar("T")
 
 _DURABLE = WriteConcern("majority")
 _BY_AGE = [("started_ms", 1), ("_id", 1)]
+_COUNT_READER = UpdateOne({"_id": "readers"}, {"$inc": {"count": 1}}, upsert=True)
 _WRITE_CONFLICT, _DUPLICATE_KEY = 112, 11000
 
 
 class MongoBackend(OptimisticBackend):
     """For a `pymongo` database. Whatever a handler does through that client is part of the call's transaction."""
 
-    def __init__(self, database: Database[Any], *, external_effects: bool = False) -> None:
+    def __init__(self, database: Database[Any], *, serializable: bool = True, external_effects: bool = False) -> None:
         if not isinstance(database, Database):
             kind = f"{type(database).__module__}.{type(database).__name__}"
             raise TypeError(f'database must be a blocking PyMongo database, such as client["shop"], not {kind}')
+        arguments.require_flags(serializable=serializable, external_effects=external_effects)
         super().__init__(external_effects)
+        self.serializable = serializable
         self._client = database.client
+        commands.listen(self._client)
         self._rows = database.get_collection("tcc_barrier", None, ReadPreference.PRIMARY, _DURABLE)
         self._is_checked = False
 
@@ -80,6 +91,9 @@ class MongoBackend(OptimisticBackend):
             self._rows.bulk_write([*steps, DeleteMany({"_id": {"$in": [row["_id"] for row in rows]}})])
         return [row["started_ms"] for row in rows]
 
+    def cumulative_writes(self, session: ClientSession, call: BarrierCall) -> list[str]:
+        return cast(commands.CommandLog, commands.running.get()).digests(call.phase)
+
     def is_retryable(self, error: BaseException) -> bool:
         if not isinstance(error, PyMongoError):
             return False
@@ -95,12 +109,18 @@ class MongoBackend(OptimisticBackend):
         # A bound session is used by every operation that names none, so a forgotten `session=` does no harm.
         with self._client.start_session() as session, session.bind(end_session=False):
             session.start_transaction(ReadConcern("snapshot"), _DURABLE, ReadPreference.PRIMARY)
+            if attempt.lost_as_reader >= CONFLICTS_BEFORE_PRIORITY:
+                # Others now conflict with this one, which would never finish if it is slow and they are quick.
+                self._write_all(session, [_COUNT_READER])
             vars(session).update(commit_transaction=_refuse_to_end, abort_transaction=_refuse_to_end)
+            token = commands.running.set(log := commands.CommandLog())
             try:
                 result = work(session)
             finally:
+                commands.running.reset(token)
                 del vars(session)["commit_transaction"], vars(session)["abort_transaction"]
             if change := attempt.change():
+                attempt.is_reader = self.serializable and log.has_unwritten_reads()
                 self._write(session, *change, attempt)
             session.commit_transaction()
             return result
@@ -108,6 +128,10 @@ class MongoBackend(OptimisticBackend):
     def _read(self, session: ClientSession, call: BarrierCall) -> Found:
         ids = [f"row {row_key(call)}", f"horizon {call.participant}", _runs_id(call)]
         found = {document["_id"]: document for document in self._rows.find({"_id": {"$in": ids}}, session=session)}
+        if (log := commands.running.get()) is not None:
+            if not log:
+                raise TransactionBroken("this version of PyMongo hides a handler's commands from the barrier")
+            log.pop()
         row, horizon, runs = (found.get(id, {}) for id in ids)
         return Found(_stored(row) if row else None, horizon.get("horizon_ms", 0), runs.get("branches", ()))
 
@@ -120,6 +144,9 @@ class MongoBackend(OptimisticBackend):
         if row.took_effect != (attempt.found is not None and branch in attempt.found.branches):
             change = {"$addToSet" if row.took_effect else "$pull": {"branches": branch}}
             steps.append(UpdateOne({"_id": _runs_id(call)}, change, upsert=True))
+        self._write_all(session, [*steps, _COUNT_READER] if attempt.is_reader else steps)
+
+    def _write_all(self, session: ClientSession, steps: list[Any]) -> None:
         try:
             self._rows.bulk_write(steps, session=session)
         except BulkWriteError as error:
