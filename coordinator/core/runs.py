@@ -15,15 +15,24 @@ _NAME = re.compile(r"([0-9a-f]{7})([0-9a-f]{3})[0-9a-f]{22}")
 
 class RunFacts(NamedTuple):
     origin: str | None  # Names the store. None if an older version, or something else, made the run.
-    size: int | None  # None unless every branch was known at the start, and leaves a row for each of its calls.
+    size: int | None  # The rows that a commit leaves, children apart. None if that was not known at the start.
 
 
 def name_run(origin: str, transaction: Transaction, random_digits: str) -> str:
-    size = 0 if transaction.open or transaction.variant else len(transaction.branches)
+    return f"{origin}{_size(transaction):03x}{random_digits[:22]}"
+
+
+def _size(transaction: Transaction) -> int:
+    """Returns how many barrier rows a commit leaves, or 0 if those rows would not show the whole transaction."""
+    size = 0
     for name, branch in transaction.branches.items():
-        if branch.plan.operations or "." in name:  # A dot would make it pass for a child.
-            size = 0
-    return f"{origin}{size:03x}{random_digits[:22]}"
+        plan = branch.plan
+        if "." in name or plan.when or plan.for_each or plan.signal:  # A dot would make it pass for a child.
+            return 0
+        if plan.operations and transaction.mode == "tcc":  # With no confirm, its row would not show a commit.
+            return 0
+        size += plan.sleep is None
+    return 0 if transaction.open else size
 
 
 def read_run(run: str) -> RunFacts:

@@ -74,7 +74,8 @@ class Actor:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
         self._stalls = Stalls()
-        self._gap_ended_at = context.continuity.gap_ended_at  # The latest gap that the copy in memory allows for.
+        self._continuity = context.continuity
+        self._gap_ended_at = context.continuity.gap_ended_at  # The copy in memory was made after this gap.
         self._discarded: Row | None = None  # What was last known to be stored, before the copy was dropped.
         self._stale_version = 0  # The last version that was refused. If it is still the next one, the row is locked.
 
@@ -134,6 +135,8 @@ class Actor:
                     request.fail(
                         errors.unavailable("the database does not answer" if self.weight else "memory is short")
                     )
+        elif self._gap_ended_at < self._continuity.gap_ended_at:
+            self._schedule()
         elif self._unsaved_events:
             self._schedule()
             self.phase = FLUSH_SCHEDULED
@@ -157,7 +160,7 @@ class Actor:
             if self.builder is None and not self._is_outdated and self._requests and (new := self._requests[0].create):
                 # No read comes first: if the id is taken, the insert fails and the stored transaction is loaded.
                 self.builder = WriteBuilder(rules_for(new), None, Layout())
-            if self.builder is None or self._is_outdated:
+            if self.builder is None or self._is_outdated or self._gap_ended_at < self._continuity.gap_ended_at:
                 self.load()
             else:
                 self._decide(self.builder, must_write)
@@ -166,9 +169,6 @@ class Actor:
 
     def _decide(self, builder: WriteBuilder, must_write: bool) -> None:
         rules, now = builder.rules, self._context.clock.now()
-        if self._gap_ended_at != self._context.continuity.gap_ended_at and builder.last:
-            self._gap_ended_at = self._context.continuity.gap_ended_at
-            rules = builder.rules = inquiry.after_gap(rules, self._gap_ended_at, now)
         if rules.transaction.extended_until is not None and rules.record.is_undecided:
             self._extend_deadline(rules, now)
         events, requests = self._events, self._requests
@@ -327,14 +327,17 @@ class Actor:
 
     def _resume(self, loaded: Loaded, silences: dict[str, float], rules: Rules) -> None:
         node, row = self._context.node, loaded.row
+        if self._discarded and self._discarded.run == row.run and row.version < self._discarded.version:
+            self._continuity.note_loss()
+        if self._gap_ended_at < (gap_ended_at := self._continuity.gap_ended_at):
+            self._requests, self.waiting = self.waiting + self._requests, []  # Their changes may have been lost.
+        self._gap_ended_at, rules = gap_ended_at, inquiry.after_gap(rules, gap_ended_at, self._context.clock.now())
         self.builder = WriteBuilder(rules, row, loaded.layout)
         self._owner.resize(self, loaded.layout.size)
         if self._run not in (None, row.run):  # It was purged and its id was used again, so nothing in memory applies.
             self.in_flight, self._events = set(), []
             self._fail_requests(errors.unavailable("the id now belongs to another transaction"))
-        elif self._discarded and row.version < self._discarded.version:
-            self._context.continuity.note_loss()
-        self._run, self._gap_ended_at = row.run, 0.0
+        self._run = row.run
         ours = {(call.branch, call.attempt) for call in self.in_flight}
         for name, branch in rules.record.in_flight.items():
             sender, attempt = branch.progress.sender, branch.progress.attempts

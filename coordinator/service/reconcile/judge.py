@@ -201,8 +201,6 @@ def _judge_lost_saga(books: Books) -> Verdict | None:
         return None
     if undone := books.in_state("cancelled"):
         reason = f"the store has lost this saga, and {undone[0].row.branch!r} was compensated"
-        if size and not done:
-            return Verdict("open_hold", attempted, reason, COMPENSATE)
         return Verdict("lost_saga", attempted + done, f"{reason}; compensate its other steps by hand")
     steps = f"{len(done)} of its {size} steps are" if size else f"{len(done)} of its steps, perhaps all, are"
     return Verdict(
