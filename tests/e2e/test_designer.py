@@ -262,3 +262,24 @@ def test_run_asks_before_it_starts_without_the_changes(designer, recorder):
     expect(designer.box("A")).to_have_attribute("data-mark", "done")
     assert [(one.transaction_id, one.path) for one in recorder.calls()] == [("accepted", "/a")]
     expect(designer.open("asks").notices).to_contain_text("made from version 1")
+
+
+@pytest.mark.long
+def test_wait_and_timeout_are_drawn_published_and_shown_on_the_instance(designer, recorder):
+    publish(designer.server, "waits", {"A": task("a", "End", IsForUpdate=False), "End": SUCCEED}, recorder.url)
+    designer.open("waits").box("A").click()
+    designer.fill("Timeout", "2.50")
+    designer.edge("A", "Next").dispatch_event("click")
+    designer.add("Wait", "Approval", Signal="approved", Timeout="600")
+    designer.control("OnTimeout").select_option("continue")
+    designer.publish(2)
+    assert '"Timeout": 2.50' in designer.export()
+    wait = {"Type": "Wait", "Signal": "approved", "Timeout": 600, "OnTimeout": "continue", "Next": "End"}
+    assert published(designer.server, "waits")["definition"]["States"]["Approval"] == wait
+
+    designer.panel("Run")
+    designer.fill("Transaction id", "waiting-1")
+    designer.button("Start an instance").click()
+    expect(designer.box("Approval")).to_have_attribute("data-mark", "waiting")
+    designer.server.client.signal("waiting-1", "approved")
+    expect(designer.box("End")).to_have_attribute("data-mark", "reached")

@@ -29,7 +29,6 @@ def test_draft_survives_a_reload_a_closed_tab_and_the_end_of_the_session(designe
     first.fill("Address of shop", "http://127.0.0.1:9/new")
     first.page.reload()
     expect(first.notices).to_contain_text("is restored")
-    first.page.goto("about:blank")
     first.page.close()
 
     designer.open("kept").page.context.clear_cookies()

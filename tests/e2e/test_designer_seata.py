@@ -68,7 +68,7 @@ def edit(designer):
     designer.connect("Log", "catch", "Back")
     designer.connect("Big", "choice", "Tell")
     designer.page.keyboard.type("[n] < 0")
-    designer.box("Tell").drag_to(designer.box("Tell"), target_position={"x": 70, "y": -40}, force=True)
+    designer.settle().box("Tell").drag_to(designer.box("Tell"), target_position={"x": 70, "y": -40}, force=True)
 
 
 EDITED = {

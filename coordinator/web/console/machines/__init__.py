@@ -108,10 +108,11 @@ def machine_drawings(transaction: TransactionDetail) -> str:
 
 def _designer(machine: dict[str, Any]) -> str:
     opened = {key: machine[key] for key in ("name", "definition", "services", "version", "latest_version")}
+    opened |= {"team": g.caller.team or "", "is_just_published": bool(g.get("notice"))}
     return flask.render_template(
         "console/machines/designer.html",
         machine=machine,
-        opened=exact_json.dumps(opened | {"team": g.caller.team or ""}).decode(),
+        opened=exact_json.dumps(opened).decode(),
         may_publish=g.caller.may(Permission.ADMINISTER),
         may_run=g.caller.may(Permission.START) and machine["version"] > 0,
     )

@@ -28,7 +28,7 @@ export class Canvas {
   arranged = null;
   #picture = svg("svg", { class: "picture", tabindex: 0, role: "group", "aria-label": "Drawing" }, this.layer);
   #window = svg("rect", { class: "window" });
-  #overview = svg("svg", { class: "overview", "aria-hidden": "true" });
+  #overview = svg("svg", { class: "overview", preserveAspectRatio: "none", "aria-hidden": "true" });
   #search = html("input", { type: "search", placeholder: "Find a state", "aria-label": "Find a state", spellcheck: "false" });
   #count = html("span", { class: "muted", "aria-live": "polite" });
   #percent = button("100%", () => this.#apply("scaleTo", 1), "small quiet", { title: "Actual size" });
@@ -38,18 +38,22 @@ export class Canvas {
   #width = 0; // Of the picture, when the view was last set.
   #onFind;
 
-  // An editable canvas leaves its boxes to be dragged, and takes the wheel even without the focus.
+  // An editable canvas leaves its boxes to be dragged. Any other leaves the wheel and one finger to the page until it has the focus.
   constructor(element, { isEditable = false, onFind = () => {} } = {}) {
     this.#onFind = onFind;
     const step = (label, title, factor) => button(label, () => this.#apply("scaleBy", factor), "small quiet", { "aria-label": title, title });
     const zooming = [step("−", "Zoom out", 1 / ZOOM_STEP), this.#percent, step("+", "Zoom in", ZOOM_STEP), button("Fit", () => this.fit(), "small quiet")];
     element.append(this.#picture, html("div", { class: "finder" }, this.#search, this.#count), html("div", { class: "zooming" }, zooming), this.#overview);
+    const isActive = () => isEditable || element.matches(":focus-within");
     this.#zoom
-      .filter((event) => (event.type === "wheel" ? event.ctrlKey || event.metaKey : !event.button && !(isEditable && event.target.closest(".box"))))
+      .filter((event) => {
+        if (event.type === "wheel") return event.ctrlKey || event.metaKey;
+        return !event.button && !(isEditable && event.target.closest(".box")) && (isActive() || event.touches?.length !== 1);
+      })
       .wheelDelta((event) => clamp(-event.deltaY * (event.deltaMode ? 0.1 : 0.015), -0.3, 0.3))
       .on("zoom", (event) => this.#follow(event));
     d3.select(this.#picture).call(this.#zoom).on("dblclick.zoom", null);
-    this.#picture.addEventListener("wheel", (event) => (isEditable || element.matches(":focus-within")) && this.#scroll(event), { passive: false });
+    this.#picture.addEventListener("wheel", (event) => isActive() && this.#scroll(event), { passive: false });
     this.#picture.addEventListener("keydown", (event) => this.#press(event));
     this.#search.addEventListener("input", () => (this.#match(), this.#next(0)));
     this.#search.addEventListener("keydown", (event) => event.key === "Enter" && this.#next(event.shiftKey ? -1 : 1));
@@ -97,8 +101,9 @@ export class Canvas {
     const overhang = (centre, size, room, padding) => Math.max(0, padding - (centre - size / 2)) - Math.max(0, centre + size / 2 - (room - padding));
     const dx = overhang(box.x * k + x, box.width * k, this.#picture.clientWidth, 12);
     const dy = overhang(box.y * k + y, box.height * k, this.#picture.clientHeight, CONTROLS_HEIGHT);
+    const middle = { x: (this.#picture.clientWidth / 2 - x) / k, y: (this.#picture.clientHeight / 2 - y) / k };
     if (isReadable && k < READABLE_SCALE) this.#centre(box, 1);
-    else if (Math.abs(dy) > box.height * 2 || Math.abs(dx) > box.width) this.#apply("translateBy", dx ? (this.#picture.clientWidth / 2 - x) / k - box.x : 0, dy ? (this.#picture.clientHeight / 2 - y) / k - box.y : 0);
+    else if (Math.abs(dy) > box.height * 2 || Math.abs(dx) > box.width) this.#centre({ x: dx ? box.x : middle.x, y: dy ? box.y : middle.y }, k);
     else if (dx || dy) this.#apply("translateBy", dx / k, dy / k);
   }
 
@@ -208,7 +213,6 @@ export class Canvas {
     const [width, height] = [Math.max(56, frame.width * scale), Math.max(40, frame.height * scale)];
     Object.assign(this.#overview.style, { width: `${width}px`, height: `${height}px` });
     this.#overview.setAttribute("viewBox", [frame.x - frame.width / 2, frame.y - frame.height / 2, frame.width, frame.height].join(" "));
-    this.#overview.setAttribute("preserveAspectRatio", "none");
     const dot = (box) => (box.dot = svg("rect", { class: `dot ${box.tone}`, x: box.x - box.width / 2, y: box.y - 28, width: box.width, height: 56 }));
     this.#overview.replaceChildren(...[...boxes.values()].map(dot), this.#window);
   }

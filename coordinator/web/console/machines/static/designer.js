@@ -6,11 +6,14 @@ import { Editor } from "./editor.js";
 import * as edits from "./edits.js";
 import { exportFile, readFile } from "./files.js";
 import { MAX_STATES, arrange } from "./layout.js";
-import { RULE_KEYS, edgesOf, listOf, stateOf, statesOf } from "./model.js";
+import { edgesOf, listOf, stateOf, statesOf } from "./model.js";
 import { Panels } from "./panels.js";
 import { Publisher } from "./publishing.js";
 import { request, tell } from "./server.js";
 import { byId, parse, randomId } from "./tools.js";
+
+const TYPING_MILLISECONDS = 120; // A large drawing is not made again for each keystroke.
+const EXPORT_PATIENCE_MILLISECONDS = 1500; // For the coordinator to read the text. Export also works without it.
 
 const opened = parse(byId("designer").dataset.opened);
 const editor = new Editor(opened, byId("designer").dataset.validate, refresh);
@@ -26,11 +29,11 @@ const board = new Board(byId("canvas"), {
   },
   connect(source, kind, target) {
     editor.edit((definition) => edits.connect(definition.States[source], kind, target));
-    if (kind === "choice") panels.focus(`Choices.${listOf(stateOf(editor.definition, source)[RULE_KEYS.choice]).length - 1}.Expression`);
+    if (kind === "choice") panels.focus(`Choices.${listOf(stateOf(editor.definition, source).Choices).length - 1}.Expression`);
   },
 });
 let drawn = {};
-let warningsShown;
+let drawingTimer, warningsShown;
 let isAnotherDrawing = false;
 
 function reveal(name, isReadable) {
@@ -42,19 +45,32 @@ function mayPublish() {
   return editor.isRead && !editor.faults.length && (!editor.verdict.warnings.length || byId("go-ahead").checked);
 }
 
-function refresh(reason) {
-  const { definition, selected, verdict, isChecked } = editor;
-  if (reason === "draft" || reason === "typing") drafts.save();
+function redraw() {
+  const { definition, selected } = editor;
   if (definition !== drawn.definition) {
     if (isAnotherDrawing) board.canvas.reset();
-    const isRenamed = reason === "typing" && drawn.selected !== null;
+    const isRenamed = !board.canvas.arranged?.boxes.has(selected) && !stateOf(definition, drawn.selected);
     board.show(arrange(definition, editor.anchors), Object.keys(statesOf(definition)).length > MAX_STATES, selected, isRenamed ? drawn.selected : selected);
     isAnotherDrawing = false;
   }
-  drawn = { definition, selected };
+  drawn.definition = definition;
+  markBoard();
+}
+
+function markBoard() {
+  const { selected, verdict } = editor;
+  drawn.selected = selected;
   const tones = [...verdict.warnings.map(({ state }) => [state, "warn"]), ...editor.faults.map(({ state }) => [state, "bad"])];
   board.mark(selected, editor.selectedField, new Map(tones));
-  if (reason === "selection") return panels.showSelection();
+}
+
+function refresh(reason) {
+  const { verdict, isChecked } = editor;
+  if (reason === "selection") return markBoard(), panels.showSelection();
+  if (reason !== "verdict") drafts.save();
+  clearTimeout(drawingTimer);
+  if (reason === "typing") drawingTimer = setTimeout(redraw, TYPING_MILLISECONDS);
+  else redraw();
   if (reason === "draft") panels.fill();
   panels.markFields();
   panels.listFaults();
@@ -120,13 +136,11 @@ on("#discard", "click", () => (editor.revert(), tell("restored", "plain", "The c
 on("#arrange", "click", () => (board.canvas.reset(), (drawn = {}), editor.edit(edits.clearLayout)));
 on("#widen", "click", (button) => (button.ariaPressed = String(byId("designer").classList.toggle("widened"))));
 on("#file", "change", open);
-on("#export", "click", () => Promise.race([editor.checked(), new Promise((resolve) => setTimeout(resolve, 1500))]).then(() => exportFile(editor)));
+on("#export", "click", () => Promise.race([editor.checked(), new Promise((resolve) => setTimeout(resolve, EXPORT_PATIENCE_MILLISECONDS))]).then(() => exportFile(editor)));
 on("#go-ahead", "change", () => refresh("verdict"));
 on("#publish", "click", () => publisher.review());
 on("#run", "submit", run);
 byId("run")?.elements.transaction.setAttribute("value", `run-${randomId()}`);
 
-refresh("selection");
-isAnotherDrawing = true;
 drafts.resume();
-isAnotherDrawing &&= !editor.isRead;
+isAnotherDrawing = !editor.isRead; // A restored draft is drawn once the coordinator has read it.

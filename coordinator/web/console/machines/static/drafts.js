@@ -36,7 +36,7 @@ export class Drafts {
     const entries = storedDrafts(team).filter((entry) => entry.name === name);
     const closed = entries.filter((entry) => !entry.isOpen && (version === latest || entry.version === version));
     const own = closed.find((entry) => entry.key === history.state?.draft);
-    const resumed = own ?? (history.state?.draft ? null : closed[0]);
+    const resumed = own ?? (history.state?.draft || this.#opened.is_just_published ? null : closed[0]);
     history.replaceState({ draft: this.#key }, "");
     if (resumed) this.#take(resumed);
     else this.#editor.revert();

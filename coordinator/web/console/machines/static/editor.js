@@ -70,6 +70,7 @@ export class Editor {
   }
 
   select(name, field = null) {
+    if (name !== null && !Object.hasOwn(statesOf(this.definition), name)) return;
     if (name === this.selected && field === this.selectedField) return;
     [this.selected, this.selectedField] = [name, field];
     this.#onChange("selection");

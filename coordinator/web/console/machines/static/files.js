@@ -33,12 +33,20 @@ function withAddresses(text, definition, addresses) {
   return isPlainYaml ? `${text}${text.endsWith("\n") ? "" : "\n"}Services: ${line}\n` : withAddresses(format(definition), definition, addresses);
 }
 
+// Its current designer reads neither YAML, nor comments, nor its own older export, so such a text goes out as it is.
+function isInSeatasFormat(text) {
+  try {
+    return "States" in JSON.parse(text);
+  } catch {
+    return false;
+  }
+}
+
 export function exportFile(editor) {
   const { definition, unread } = editor.draft;
   let { text } = editor.draft;
   const notes = unread.map(({ state, field }) => `The file lacks what you typed in ${state} · ${field}, which cannot be read.`);
-  // The older export of Seata's designer has `nodes` and no `States`. While it is that text, it goes out as it is.
-  if (definition && isFromSeata(definition) && /\bStates["']?\s*:/.test(text)) {
+  if (definition && isFromSeata(definition) && isInSeatasFormat(text)) {
     const completed = copyOf(definition); // An edit of the text leaves Seata's edges behind.
     completeLayout(completed);
     if (!isSame(completed, definition)) text = format(completed);

@@ -3,7 +3,7 @@
 import * as edits from "./edits.js";
 import { ATTRIBUTES, LAYOUT_KEYS, RULE_KEYS, TARGET_KEYS, listOf, servicesUsed, stateOf, statesOf } from "./model.js";
 import { tell } from "./server.js";
-import { button, format, html, isMap, own, parse, textOf } from "./tools.js";
+import { button, byId, format, html, isMap, own, parse, textOf } from "./tools.js";
 
 const JSON_EXAMPLES = new Map([
   ["Input", '[{"sku": "$.[sku]"}]'],
@@ -12,7 +12,7 @@ const JSON_EXAMPLES = new Map([
   ["Retry", '[{"MaxAttempts": 3, "IntervalSeconds": 1}]'],
   ["Loop", '{"Collection": "$.[items]", "Parallel": 4}'],
 ]);
-const HINTS = new Map([["Timeout", "seconds"], ["Seconds", "to sleep, with no Signal"], ["Signal", "its name"]]);
+const HINTS = new Map([["Timeout", "seconds"], ["Seconds", "or to sleep"], ["Signal", "to wait for"]]);
 const MENUS = new Map([["OnTimeout", ["fail", "continue"]], ["IsForUpdate", ["true", "false"]]]);
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
 const NAME = "State name";
@@ -160,7 +160,7 @@ class StateForm {
 
 export function stateForm(editor) {
   if (editor.selected !== null && stateOf(editor.definition, editor.selected)) return new StateForm(editor).fields();
-  return [document.querySelector("#help").content.cloneNode(true)];
+  return [byId("help").content.cloneNode(true)];
 }
 
 export function machineForm(editor) {

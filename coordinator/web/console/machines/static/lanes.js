@@ -19,7 +19,7 @@ export function placeInLanes(boxes, routes, first, labelRoom) {
     box.row ??= (box.anchor?.row ?? -1) + 1;
     for (const { to } of onward.get(box)) to.row = Math.max(to.row ?? 0, box.row + 1);
   }
-  const lanes = fillLanes(order, bestSuccessors(order, onward, exits), onward);
+  const lanes = fillLanes(order.toSorted((a, b) => a.row - b.row), bestSuccessors(order, onward, exits), onward);
 
   let [x, y] = [0, 0];
   const beside = new Map([...owners].map(([compensation, owner]) => [owner, compensation]));
@@ -55,7 +55,7 @@ function withoutCycles(roots, exits) {
     if (onward.has(box)) return finished;
     open.add(box);
     onward.set(box, exits(box).filter(({ to }) => !open.has(to) && !order.includes(to)));
-    for (const { to } of onward.get(box).toReversed()) visit(to, finished);
+    for (const { to } of onward.get(box)) visit(to, finished);
     open.delete(box);
     finished.unshift(box);
     return finished;

@@ -42,11 +42,11 @@ function boxOf(name, state) {
 
 // Returns boxes with their centres. `anchors` maps a new state's name to the state that it was added beside.
 export function place(definition, anchors = new Map()) {
-  const states = Object.entries(statesOf(definition));
+  const states = Object.entries(statesOf(definition)).filter(([name]) => name !== "@type"); // A hint for Java.
   const boxes = new Map((states.length > MAX_STATES ? [] : states).map(([name, state]) => [name, boxOf(name, isMap(state) ? state : {})]));
   const all = [...boxes.values()];
   for (const box of all) box.anchor = boxes.get(anchors.get(box.name));
-  const routes = (all.length ? edgesOf(definition) : []).map((edge) => {
+  const routes = edgesOf(definition).filter(({ source, target }) => boxes.has(source) && boxes.has(target)).map((edge) => {
     const [text, width] = fitted(edge.label, "11px", WIDEST_LABEL);
     return { ...edge, text, width: width && width + 10, from: boxes.get(edge.source), to: boxes.get(edge.target) };
   });

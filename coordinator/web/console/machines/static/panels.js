@@ -84,6 +84,8 @@ export class Panels {
     };
     const items = [...faults.map((fault) => [fault, "bad"]), ...verdict.warnings.map((warning) => [warning, "warn"])].slice(0, FAULTS_LISTED).map((pair) => item(...pair));
     const list = html("ul", {}, items.length ? items : html("li", { class: isChecked ? "good" : "plain" }, isChecked ? "No faults" : "Checking…"));
+    const counted = ([count, noun]) => (count ? [`${count} ${noun}${count > 1 ? "s" : ""}`] : []);
+    byId("tally").textContent = [[faults.length, "fault"], [verdict.warnings.length, "warning"]].flatMap(counted).join(", ");
     // A list that is replaced between a press and its release would lose the click.
     if (list.textContent !== byId("faults").textContent) byId("faults").replaceChildren(...list.children);
   }

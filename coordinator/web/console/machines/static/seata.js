@@ -3,6 +3,7 @@
 
 import { boundsOf } from "./layout.js";
 import { edgesOf, listOf, stateOf, statesOf } from "./model.js";
+import { routeAll } from "./routing.js";
 import { isMap, textOf } from "./tools.js";
 
 const EVENT = { width: 36, height: 36 };
@@ -20,31 +21,41 @@ const centre = ({ x, y, width, height }) => ({ x: Math.round(x + width / 2), y: 
 const isAt = (point, bounds, slack = TOLERANCE) =>
   Math.abs(textOf(point?.x) - centre(bounds).x) <= bounds.width / 2 + slack && Math.abs(textOf(point?.y) - centre(bounds).y) <= bounds.height / 2 + slack;
 
-function waypointsBetween(from, to) {
-  const [a, b] = [centre(from), centre(to)];
-  const [dx, dy] = [Math.sign(b.x - a.x) || 1, Math.sign(b.y - a.y) || 1];
-  const [side, top] = [{ x: a.x + (dx * from.width) / 2, y: a.y }, { x: b.x, y: b.y - (dy * to.height) / 2 }];
-  if (from === to) return [side, { x: side.x + 30, y: a.y }, { x: side.x + 30, y: top.y - 30 }, { x: b.x, y: top.y - 30 }, top];
-  if (Math.abs(b.y - a.y) < to.height / 2) return [side, { x: b.x - (dx * to.width) / 2, y: a.y }];
-  if (Math.abs(b.x - a.x) < to.width / 2) return [{ x: a.x, y: a.y + (dy * from.height) / 2 }, { x: a.x, y: top.y }];
-  const [bottom, middle] = [a.y + (dy * from.height) / 2, Math.round((a.y + b.y) / 2)];
-  return isAt({ x: b.x, y: a.y }, from) ? [{ x: a.x, y: bottom }, { x: a.x, y: middle }, { x: b.x, y: middle }, top] : [side, { x: b.x, y: a.y }, top];
+// Gives waypoints to the new entries. `ends` maps the style of each to the bounds of its two ends.
+function routeNewEntries(ends, definition) {
+  const boxes = new Map();
+  function boxAt(bounds) {
+    const key = JSON.stringify(bounds);
+    if (!boxes.has(key)) boxes.set(key, { ...bounds, ...centre(bounds) });
+    return boxes.get(key);
+  }
+  Object.values(statesOf(definition)).map(boundsOf).filter((bounds) => bounds).forEach(boxAt);
+  const routes = [...ends].map(([style, [from, to]]) => ({ style, from: boxAt(from), to: boxAt(to), bounds: from, width: 0 }));
+  routeAll(routes, [...boxes.values()], 30);
+  for (const { style, points, bounds } of routes) {
+    // A course may begin under its box, and Seata's designer draws edges on top.
+    const first = Math.max(1, points.findIndex((point) => !isAt(point, bounds, 0)));
+    const within = (axis, size) => Math.max(bounds[axis], Math.min(bounds[axis] + bounds[size], points[first][axis]));
+    style.waypoints = [{ x: within("x", "width"), y: within("y", "height") }, ...points.slice(first)].map(({ x, y }) => ({ x: Math.round(x), y: Math.round(y) }));
+  }
 }
 
 // An old entry is recognised by its ends, so a renamed state keeps its edges. It is taken out of `old`.
-function entry(old, Type, from, to, names) {
+function entry(old, Type, from, to, names, ends) {
   const position = old.findIndex(({ style }) => Array.isArray(style?.waypoints) && isAt(style.waypoints[0], from) && isAt(style.waypoints.at(-1), to));
   const [kept] = position < 0 ? [] : old.splice(position, 1);
-  return { style: { ...kept?.style, waypoints: kept?.style.waypoints ?? waypointsBetween(from, to), ...names }, Type };
+  const style = { ...kept?.style, ...names };
+  if (!kept) ends.set(style, [from, to]);
+  return { style, Type };
 }
 
 // The entries are keyed by their targets, and Seata gives that entry the condition of the last rule that leads there.
 // Earlier rules with the same target get other keys, and carry their conditions themselves.
-function writeEdges(holder, from, edges, definition) {
+function writeEdges(holder, from, edges, definition, ends) {
   const old = Object.values(isMap(holder.edge) ? holder.edge : {}).filter(isMap);
   const entries = edges.map((edge, n) => {
     const { source, target, kind, rule, field } = edge;
-    const made = entry(old, EDGE_TYPES[kind], from, boundsOf(definition.States[target]), { source, target });
+    const made = entry(old, EDGE_TYPES[kind], from, boundsOf(definition.States[target]), { source, target }, ends);
     if (!edges.slice(n + 1).some((later) => later.target === target)) return [target, made];
     return [`${target} (${field})`, { ...made, ...(kind === "catch" ? { Exceptions: rule.Exceptions } : { Expression: rule?.Expression }) }];
   });
@@ -52,12 +63,15 @@ function writeEdges(holder, from, edges, definition) {
   else delete holder.edge;
 }
 
-function writeCatch(state, edges, definition) {
-  if (!listOf(state.Catch).length) return void (delete state.Catch, delete state.catch);
+function writeCatch(state, edges, definition, ends) {
+  if (!listOf(state.Catch).length) {
+    for (const key of ["Catch", "catch"]) delete state[key]; // Seata's designer cannot export an empty one.
+    return;
+  }
   const [task, saved] = [boundsOf(state), boundsOf(state.catch)];
   const bounds = saved && isAt(centre(saved), task, EVENT.width / 2) ? saved : { x: task.x + task.width - 18, y: task.y + task.height - 18, ...EVENT };
   state.catch = { ...(isMap(state.catch) && state.catch), style: { ...state.catch?.style, bounds } };
-  writeEdges(state.catch, bounds, edges, definition);
+  writeEdges(state.catch, bounds, edges, definition, ends);
 }
 
 // Works in place. Every state must have its bounds.
@@ -65,6 +79,7 @@ export function updateSeataKeys(definition) {
   const all = edgesOf(definition).filter((edge) => stateOf(definition, edge.target));
   const compensations = new Set(all.filter((edge) => edge.kind === "compensate").map((edge) => edge.target));
   const inFlow = new Set([definition.StartState, ...all.filter((edge) => edge.kind !== "compensate").map((edge) => edge.target)]);
+  const ends = new Map();
   const leaving = Map.groupBy(all, (edge) => edge.source);
   for (const [name, state] of Object.entries(statesOf(definition)).filter(([, state]) => isMap(state))) {
     const edges = leaving.get(name) ?? [];
@@ -73,10 +88,11 @@ export function updateSeataKeys(definition) {
     state.Name = name;
     if (state.Type === "Choice") state.Choices = listOf(state.Choices);
     if (compensations.has(name) || (state.IsForCompensation && inFlow.has(name))) state.IsForCompensation = compensations.has(name);
-    writeEdges(state, boundsOf(state), edges.filter(isDrawn), definition);
-    writeCatch(state, edges.filter((edge) => edge.kind === "catch"), definition);
+    writeEdges(state, boundsOf(state), edges.filter(isDrawn), definition, ends);
+    writeCatch(state, edges.filter((edge) => edge.kind === "catch"), definition, ends);
   }
   const target = textOf(definition.StartState);
   const first = stateOf(definition, target);
-  if (first) definition.edge = entry([definition.edge].filter(isMap), "Transition", boundsOf(definition), boundsOf(first), { target });
+  if (first) definition.edge = entry([definition.edge].filter(isMap), "Transition", boundsOf(definition), boundsOf(first), { target }, ends);
+  routeNewEntries(ends, definition);
 }
