@@ -1,7 +1,7 @@
 """The sweeps that find work in the store: what is due, and what a dead coordinator left behind."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from coordinator.addresses import host_of
 from coordinator.engine.context import Context
@@ -11,6 +11,7 @@ from coordinator.engine.lanes import ANY, read_lane
 from coordinator.engine.membership import HEARTBEAT_SECONDS, Membership
 from coordinator.engine.registry import Registry
 from coordinator.store import claims, nodes
+from coordinator.store.interface import StoreUnavailable
 from coordinator.store.values import NOBODY, WOKEN, Backlog, Due
 
 CLAIM_SECONDS = 0.25
@@ -99,9 +100,15 @@ class Recovery:
             await context.offload(claims.wake, context.store, lane, context.clock.now())
         self.claim_due()
 
-    def _renew_lease(self) -> dict[str, float]:
+    def _renew_lease(self) -> Iterable[str]:
+        """Returns the paused hosts."""
         self._membership.renew()
-        return nodes.paused_hosts(self._context.store)
+        try:
+            return nodes.paused_hosts(self._context.store)
+        except StoreUnavailable:
+            if not self._context.outages.renewed_at:
+                raise
+            return self._context.dispatcher.paused  # Only their shard may be down, and the other work goes on.
 
     async def _release_dead_nodes(self) -> None:
         """Also comes back at the moment when a lease ends, if that is before the next sweep."""

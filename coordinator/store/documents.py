@@ -19,6 +19,9 @@ class Kind(Generic[T]):
     name: str
     type: type[T]
     keeps_history: bool = False
+    # Recovery needs it, and losing it only costs time. It is written with no version, and a store may keep it less
+    # durably in order to keep it available.
+    is_advisory: bool = False
 
 
 class Document(NamedTuple, Generic[T]):

@@ -23,7 +23,7 @@ class Pause(Struct):
     since: float
 
 
-NODES, PAUSES = Kind("node", Node), Kind("pause", Pause)
+NODES, PAUSES = Kind("node", Node, is_advisory=True), Kind("pause", Pause)
 
 
 def announce(store: Store, node: Node) -> None:

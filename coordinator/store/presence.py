@@ -2,7 +2,7 @@
 
 from coordinator.store.documents import Kind
 
-TOKENS = Kind("presence", str)  # By node.
+TOKENS = Kind("presence", str, is_advisory=True)  # By node.
 
 
 class Presence:

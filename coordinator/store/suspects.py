@@ -16,7 +16,7 @@ class _Suspects(Struct):
     deaths: dict[str, tuple[int, int]]  # By id: a version, and how many nodes died while they owned that version.
 
 
-_KIND, _NAME = Kind("suspects", _Suspects), "all"
+_KIND, _NAME = Kind("suspects", _Suspects, is_advisory=True), "all"
 
 
 def count_death(store: Store, node: str, now: float) -> None:

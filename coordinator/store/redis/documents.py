@@ -1,7 +1,7 @@
 """Documents, in the home partition. A cell's stamp is the document's version.
 
-Every load and every takeover reads the coordinators' heartbeats. So those have copies on several shards, of which any
-one is enough.
+Every load and every takeover reads advisory documents, such as the heartbeats. So those have copies on several shards,
+of which any one is enough. Their stamps are the times of the writes.
 """
 
 import time
@@ -11,8 +11,6 @@ import msgspec
 
 from coordinator.store.documents import ABSENT, Document, Kind
 from coordinator.store.interface import StoreUnavailable
-from coordinator.store.nodes import NODES
-from coordinator.store.presence import TOKENS
 from coordinator.store.redis import indexes, rows
 from coordinator.store.redis.cells import (
     ANYTHING,
@@ -34,7 +32,6 @@ T = TypeVar("T")
 # Each is a cell's one index entry, and the start of its field.
 _LATEST = b"d"  # KIND 0 NAME
 _VERSION = b"v"  # KIND 0 NAME 0 VERSION
-_COPIED = (NODES, TOKENS)  # One node writes each, and never compares. Their stamps are the times of the writes.
 
 
 def get(cells: Cells, kind: Kind[T], name: str, version: int | None = None) -> Document[T] | None:
@@ -52,7 +49,7 @@ def of_kind(cells: Cells, kind: Kind[T]) -> list[Document[T]]:
 
 def put(cells: Cells, kind: Kind[T], name: str, value: T, version: int | None) -> bool:
     field, body = _latest(kind, name), msgspec.json.encode(value)
-    if kind in _COPIED:
+    if kind.is_advisory:
         _change_copies(cells, [(field, ANYTHING, value_of(b"%d" % time.time_ns(), [_LATEST], body))])
         return True
     while version is None:
@@ -71,7 +68,7 @@ def remove(cells: Cells, kind: Kind[T], names: list[str]) -> None:
     for start in (_version_start(kind, name) for name in set(names) if kind.keeps_history):
         fields += [start + hit.rest for hit in indexes.scan(cells, [cells.partitions.home], [Span(_VERSION + start)])]
     puts = [(field, ANYTHING, DELETED) for field in fields]
-    if kind in _COPIED:
+    if kind.is_advisory:
         _change_copies(cells, puts)
     else:
         cells.change(cells.partitions.home, puts)
@@ -95,12 +92,12 @@ def _version(kind: Kind[Any], name: str, version: int) -> bytes:
 
 
 def _homes(cells: Cells, kind: Kind[Any]) -> list[Partition]:
-    return cells.partitions.copies if kind in _COPIED else [cells.partitions.home]
+    return cells.partitions.copies if kind.is_advisory else [cells.partitions.home]
 
 
 def _read(cells: Cells, kind: Kind[Any], places: list[Place]) -> dict[bytes, Cell]:
     """Returns the newest copy of each field."""
-    results = cells.read(places, is_durable=kind not in _COPIED)
+    results = cells.read(places, is_durable=not kind.is_advisory)
     if all(isinstance(one, StoreUnavailable) for one in results):
         required(results)
     found: dict[bytes, Cell] = {}
@@ -117,4 +114,4 @@ def _change_copies(cells: Cells, puts: list[Put]) -> None:
 
 
 def _document(kind: Kind[T], name: str, cell: Cell) -> Document[T]:
-    return Document(name, 1 if kind in _COPIED else int(cell.stamp), msgspec.json.decode(cell.body, type=kind.type))
+    return Document(name, 1 if kind.is_advisory else int(cell.stamp), msgspec.json.decode(cell.body, type=kind.type))

@@ -12,6 +12,8 @@ GROUPS = (
     "core",
     "orders",
     "databases",
+    "redis",
+    "shards",
     "load",
     "interfaces",
     "shapes",
