@@ -18,7 +18,7 @@ OVERDUE_SECONDS = 60.0
 FORGOTTEN_SECONDS = 7 * 86400.0  # A shared job that is overdue for this long is no longer scheduled anywhere.
 
 JobState = Literal["failed", "needs attention", "overdue", "paused", "running", "ok", "waiting"]
-_TROUBLES = ("failed", "needs attention", "overdue", "paused")
+TROUBLES = ("failed", "needs attention", "overdue", "paused")
 
 
 class Report(Struct):
@@ -83,7 +83,7 @@ def _list(store: Store, node: str, own: list[Report], now: float) -> Jobs:
             started_at = run.since if run.node or run.outcome else None
             report = Report(name, run.schedule, started_at, run.seconds, run.outcome, run.next_at, run.node in live)
             views[name] = [_view(report, "one", run.coordinator, now)]
-    return Jobs([max(some, key=lambda one: (one.state in _TROUBLES, one.last_run_at or "")) for some in views.values()])
+    return Jobs([max(some, key=lambda one: (one.state in TROUBLES, one.last_run_at or "")) for some in views.values()])
 
 
 def _view(report: Report, runs_on: Literal["each", "one"], coordinator: str | None, now: float) -> JobView:

@@ -62,16 +62,18 @@ class Offers:
         return [name for name, one in examples.items() if (among is None or name in among) and self._changes(one)]
 
     def _changes(self, example: Selection, paused: Collection[str] | None = None) -> bool:
-        # A machine's rules are slow to build, so a copy is used again for as long as nothing has changed it.
-        rules = self._copy = self._copy or rules_for(_copy_of(self._transaction))
         situation = self._situation if paused is None else self._situation._replace(paused=paused)
+        # A machine's rules are slow to build, so a copy is used again for as long as nothing has changed it.
+        rules, self._copy = self._copy, None
         try:
-            return isinstance(planners.plan(rules, example, situation), Change)
+            rules = rules or rules_for(_copy_of(self._transaction))
+            changes = isinstance(planners.plan(rules, example, situation), Change)
         except RequestError:
+            changes = False
+        except Exception:  # The engine quarantines such a record. The pages that list it must still open.
             return False
-        finally:
-            if rules.record.unsaved:
-                self._copy = None
+        self._copy = rules if rules and not rules.record.unsaved else None
+        return changes
 
 
 def _copy_of(transaction: Transaction) -> Transaction:

@@ -188,8 +188,8 @@ def _other_call(branch: Branch | None, scope: Scope) -> Skip | None:
         return None
     if not scope.has_call(branch):
         return Skip("no_match", f"{branch.name}: {_call_of(branch)} is not among the chosen calls")
-    if scope.stuck and not branch.progress.stuck:
-        return Skip("no_match", f"{branch.name}: {_call_of(branch)} is not stuck")
+    if scope.stuck not in (None, branch.progress.stuck):
+        return Skip("no_match", f"{branch.name}: {_call_of(branch)} is {'not ' if scope.stuck else ''}stuck")
     return None
 
 

@@ -14,7 +14,7 @@ class Scope(NamedTuple):
     cause: str | None
     participants: frozenset[str]  # A call must go to each of them, so two different ones leave nothing.
     branch: str | None
-    stuck: bool
+    stuck: bool | None
 
     @classmethod
     def of(cls, selection: Selection, branch: str | None = None, participant: str | None = None) -> "Scope":
@@ -24,7 +24,7 @@ class Scope(NamedTuple):
         host, _, rest = (cause or "").partition(" ")
         if rest.startswith(f"{causes.RESUME} "):  # The whole transaction waits, so no call has this cause.
             cause, participants = None, participants | ({host} - {causes.COORDINATOR})
-        return cls(cause, frozenset(filter(None, participants)), branch, bool(stuck))
+        return cls(cause, frozenset(filter(None, participants)), branch, stuck)
 
     @property
     def is_narrow(self) -> bool:

@@ -114,7 +114,8 @@ def _request(form: Form, asked: tuple[Field, ...], given: Mapping[str, str]) -> 
     for field in asked:
         if field.required and not values[field.name]:
             raise RequestError(400, "invalid", "Must not be empty.", field.label)
-    return form.request(values) | {"calls": calls_of(chosen_filter())}
+    wanted = form.request(values)
+    return wanted | {"calls": calls_of(chosen_filter()) | wanted.get("calls", {})}
 
 
 def _values(asked: tuple[Field, ...], given: Mapping[str, str]) -> dict[str, str]:

@@ -93,7 +93,7 @@ FORMS = {
         "Approve",
         "Approved",
         "Ends a step that waits, as done. The transaction goes on from there.",
-        _done,
+        lambda values: _done(values) | {"calls": {"stuck": False}},  # One that is in doubt needs more than a yes.
         (_BRANCH, _RESULT),
         is_final=True,
     ),

@@ -7,6 +7,7 @@ import flask
 from coordinator.core.transitions import State
 from coordinator.identity import Permission
 from coordinator.monitoring import overview
+from coordinator.scheduler import status
 from coordinator.service import choreography, versions
 from coordinator.store import nodes, tags
 from coordinator.store.values import Filter
@@ -29,6 +30,7 @@ class Ended(NamedTuple):
 def index() -> str:
     store, now, window = context.store(), context.now(), selection.window()
     history, causes = overview.History(store, window, now), overview.causes(store)
+    jobs = [] if flask.g.caller.team else context.call(status.list_jobs).jobs
     return flask.render_template(
         "console/overview.html",
         window=window,
@@ -47,6 +49,7 @@ def index() -> str:
         versions=versions.in_use(store).versions,
         nodes=nodes.live(store, now),
         participants=overview.participants(store, history.tally),
+        troubled_jobs=[job for job in jobs if job.state in status.TROUBLES],
         dropped_alerts=overview.dropped_alerts(store, now),
         overdue=choreography.count_overdue(store) if navigation.follows_sagas() else 0,
     )

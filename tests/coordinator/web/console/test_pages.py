@@ -3,11 +3,14 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from coordinator.service import choreography
+from coordinator.service.reconcile import report
 from coordinator.store.sql.store import SqlStore
+from coordinator.store.values import Write
 from tcc.events.event import SagaReport
 from tcc.protocol import new_id
 from tests.benchmarks.fill import fill
@@ -31,6 +34,7 @@ def test_a_held_pivot_is_offered_only_what_helps_and_no_report_claims_a_call(vis
     assert visitor.open("transactions", stuck="true", participant=incidents.host).actions[:5] == page.actions
 
     assert "1 skipped it waits for a person" in visitor.open("actions/retry", id=id).text
+    assert "1 skipped payout: its action" in visitor.open("actions/approve", id=id).text
     assert "Retried 0 transactions. Not 1: it waits" in visitor.submit("actions/retry", previewed=id).text
     repaired = page.follow("Repair address").send(new=f"{recorder.url}/v2/payouts").send()
     assert "Repaired 1 transaction, but sent nothing" in repaired.text
@@ -171,6 +175,43 @@ def test_the_overview_agrees_with_the_list_when_counts_were_lost(visitor, incide
     before = shown()
     fill(incidents.coordinator.database, 3, "committed", ["http://a.invalid", "http://b.invalid"], span=1)
     assert shown() == before + 3
+
+
+def test_a_record_that_the_rules_cannot_work_on_breaks_no_list(visitor, incidents):
+    id, store = incidents.stuck(), SqlStore(incidents.coordinator.database)
+    [row] = store.rows([id])
+    store.save(
+        [Write(row._replace(version=row.version + 1, record=row.record.replace(b'"tcc"', b'"?"')), None, row.tags)]
+    )
+    store.close()
+
+    page = visitor.open("transactions", stuck="true", participant=incidents.host)
+
+    assert (page.status, id in page.text, page.actions) == (200, True, [])
+
+
+@pytest.mark.long
+def test_a_question_that_is_stuck_after_a_restart_can_be_repaired(start_coordinator, recorder):
+    coordinator = start_coordinator()
+    incidents = Incidents(coordinator, recorder)
+    id = incidents.pending(retry={"interval": 600, "max_interval": 600, "stuck_after": 1})
+    recorder.script("/review/@rows", 503)
+    coordinator.restart()
+    incidents.post(f"/v1/transactions/{id}/retry")
+    wait_until(lambda: incidents.get(id)["stuck"])
+
+    page = Visitor(coordinator).open(f"transactions/{id}")
+    assert page.actions == ["Retry now", "Repair address", "Repair header", "Resolve by hand"]
+    page.follow("Repair address").send(new=f"{recorder.url}/moved").send()
+
+    assert incidents.ending(id)["state"] == "committed"
+
+
+def test_what_reconcile_left_is_named_where_operators_look(visitor, coordinator):
+    with closing(SqlStore(coordinator.database)) as store:
+        report.begin(store, report.Report(time.time(), [], False, counts={"person": 2, "settled": 5}))
+
+    assert all("Left to a person 2" in visitor.open(path).follow("2 findings").text for path in ("", "waiting"))
 
 
 def test_a_paused_call_is_not_counted_and_cannot_be_retried(visitor, incidents):
