@@ -145,6 +145,9 @@ class Settings:
         None, _seconds(), "Seconds that a finished transaction is kept. The store remembers it; a new one has 7 days."
     )
     purge_cron: str | None = _setting(None, _text(_is_cron), "When to purge, in UTC. The store remembers it.")
+    reconcile_cron: str | None = _setting(None, _text(_is_cron), "When to compare the books, in UTC.")
+    reconcile_urls: tuple[str, ...] = _setting((), _List(), "The participants whose books are compared then.")
+    reconcile_apply: bool = _setting(False, marshmallow.fields.Boolean(), "Also settle what the evidence proves.")
     forget: tuple[str, ...] = _setting(
         (),
         _List(validate=validate.ContainsOnly([*REMEMBERED_SETTINGS, "purge_cron"])),
@@ -170,6 +173,7 @@ _Schema = marshmallow.Schema.from_dict({setting.name: setting.metadata["kind"] f
 NAMES = [setting.name for setting in fields(Settings)]
 FILE_FORMS = {f"{setting.name}_file": setting.name for setting in fields(Settings) if not setting.repr}
 _NEEDS = {"second_token": "token", "second_secret": "secret", "sso_secret": "sso_groups", "sso_groups": "sso_secret"}
+_NEEDS |= {"reconcile_cron": "reconcile_urls", "reconcile_urls": "reconcile_cron", "reconcile_apply": "reconcile_cron"}
 
 
 def load_settings(config: str | os.PathLike[str] | None = None, **given: Any) -> Settings:

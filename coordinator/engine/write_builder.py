@@ -26,6 +26,8 @@ class WriteBuilder:
         self.needs: set[str] = set()  # The addresses that not every coordinator can call.
         self._hosts: set[str] = set()
         self._hosts_text = " "
+        self._tags: list[str] = []
+        self._tags_text = ""
         self._served = 0
         self._owned_lane: str | None = None
         for url in rules.mode.future_urls():
@@ -53,7 +55,9 @@ class WriteBuilder:
             encoded = self.layout.encode(transaction, unsaved.plans, unsaved.progress)
         owner, lane, due_at = self._ownership(now, node, keeps_timer)
         stuck_branch = next(iter(stuck.values())) if stuck else None
-        tags, old_tags = tags_of(rules.record), last.tags if last else ""
+        if (tags := tags_of(rules.record)) != self._tags:
+            self._tags, self._tags_text = tags, join_tags(tags)
+        old_tags = last.tags if last else ""
         row = Row(
             transaction.id,
             transaction.run,
@@ -69,7 +73,7 @@ class WriteBuilder:
             self._hosts_text,
             cause_of(stuck_branch) if stuck_branch else None,
             encoded.row,
-            join_tags(tags) if tags else "",
+            self._tags_text,
         )
         alert = self._alert(stuck_branch) if transaction.stuck != bool(last and last.stuck) else None
         if not (alert or encoded.new_parts or encoded.drop_parts_before or transaction.locks):

@@ -12,6 +12,7 @@ from coordinator.scheduler.job import Job, Outcome
 from coordinator.store import nodes, shared_settings, trail
 from coordinator.store.shared_settings import SharedSettings
 from coordinator.store.values import Filter
+from tcc.errors import RequestError
 
 DUE_WORK, ALERTS = "due work", "alerts"
 DAY_SECONDS = 86400.0
@@ -42,6 +43,10 @@ def upkeep_jobs(engine: Engine, shared: SharedSettings) -> list[Job]:
         Job("purge", 0.0 if shared.purge_cron else purge_seconds, partial(_purge, engine), True, shared.purge_cron),
         Job("purge audit", DAY_SECONDS, lambda: engine.offload(trail.purge, store, engine.clock.now()), is_shared=True),
     ]
+    if settings.reconcile_cron and not shared.missing_from(settings):
+        for number, url in enumerate(settings.reconcile_urls):  # A mistake stops the start, and not a run at night.
+            engine.dispatcher.check_address(url, f"reconcile_urls.{number}")
+        jobs.append(Job("reconcile", 0.0, partial(_reconcile, engine), True, settings.reconcile_cron))
     if settings.encryption_key:
         jobs.append(Job("encryption", KEY_CHECK_SECONDS, partial(engine.offload, _encrypt, store, engine.node)))
     if store.sql and store.sql.has_row_locks:
@@ -72,6 +77,16 @@ async def _purge(engine: Engine) -> Outcome:
     stuck, more = await engine.offload(store.page, old, None, OLD_STUCK_COUNTED)
     left = f"; kept {len(stuck):,}{' or more' if more else ''} that are past the retention and stuck" if stuck else ""
     return Outcome(f"deleted {deleted:,}{left}", len(stuck))
+
+
+async def _reconcile(engine: Engine) -> Outcome:
+    from coordinator.service.reconcile.scan import reconcile  # Loaded only where it is used.
+
+    try:
+        report = await reconcile(engine, list(engine.settings.reconcile_urls), engine.settings.reconcile_apply)
+    except RequestError as error:
+        return Outcome(error.detail.partition(" (")[0], has_failed=True)  # Without the participant's own words.
+    return Outcome(f"read {report.rows:,} rows, settled {report.settled:,}, and left {report.left:,}", report.left)
 
 
 def _encrypt(store: Any, node: str) -> Outcome:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class Scheduler:
         self._entries = {job.name: _Entry(job, Report(job.name, job.schedule)) for job in jobs}
         self._scheduler = AsyncIOScheduler(timezone=UTC, event_loop=engine.loop, logger=_log)
         self._scheduler.add_executor(AsyncIOExecutor(), ALIAS)
-        self._is_stopped = False
+        self._is_stopped, self._pid = False, os.getpid()
         engine.extensions[status.OwnReports] = status.OwnReports(self._reports)
 
     @property
@@ -101,6 +102,10 @@ class Scheduler:
                 lent: list[Any] = []
                 lent.append(scheduler.add_job(partial(self._run_lent, entry, lent), **options))
 
+    @property
+    def _has_loop(self) -> bool:
+        return not self._is_stopped and os.getpid() == self._pid  # A forked child has an engine of its own.
+
     def _run_lent(self, entry: _Entry, lent: list[Any]) -> str | None:
         async def run() -> Outcome | None:
             if lent and entry.lent is None:
@@ -108,7 +113,7 @@ class Scheduler:
                 entry.own.pause()
             return None if entry.task else await self.run(entry.job.name)
 
-        if self._is_stopped:
+        if not self._has_loop:
             return None
         outcome = asyncio.run_coroutine_threadsafe(run(), self._engine.loop).result()
         if outcome and outcome.has_failed:
@@ -116,7 +121,7 @@ class Scheduler:
         return outcome and outcome.text
 
     def _from_thread(self, callback: Callable[[], None]) -> None:
-        if not self._is_stopped:
+        if self._has_loop:
             self._engine.loop.call_soon_threadsafe(callback)
 
     def _take_back(self) -> None:

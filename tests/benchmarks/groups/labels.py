@@ -30,7 +30,7 @@ def run(bench):
 def throughput(bench):
     participants = bench.participants()
     request = {"id": workloads.ID, "wait": 60, "branches": workloads.branches(participants.urls)}
-    plain = replace(workloads.tcc(participants.urls), bodies=[workloads.encode(request)])
+    plain = replace(workloads.tcc(participants.urls), bodies=[workloads.encode(request)] * BODIES)
     bodies = [workloads.encode(request | {"labels": _labels(number, 1_000_000)}) for number in range(BODIES)]
 
     def labelled(name, **settings):
@@ -81,5 +81,5 @@ def _labels(number, customers):
 
 
 def _team_token(server):
-    wanted = {"name": "checkout", "role": "caller", "team": "shop"}
+    wanted = {"name": "checkout", "role": "caller", "team": "shop", "allow_hosts": ["127.0.0.1"]}
     return server.process.client.request("POST", "/v1/tokens", wanted)["token"]

@@ -1,6 +1,7 @@
 """Labels, by every way in, and the export."""
 
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -12,6 +13,7 @@ from coordinator.cli import export, main
 from tcc import Branch, Client, exact_json
 from tcc.protocol import new_id
 from tests.support import api
+from tests.support.processes import ROOT
 
 
 def run(coordinator, *arguments, status=0):
@@ -35,6 +37,14 @@ def test_every_label_of_a_search_must_match(shared_coordinator, recorder):
     assert run(shared_coordinator, "list", "--label", both[0], "--label", both[1]).splitlines()[1].startswith(eu.id)
     preview = client.request("POST", "/v1/bulk/retry", {"filter": {"label": both}, "dry_run": True})
     assert [result["id"] for result in preview["results"]] == [eu.id]
+
+
+def test_the_manual(shared_coordinator, recorder):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/labels.md").read_text(), re.DOTALL)
+    names = {"client": shared_coordinator.client, "Branch": Branch, "stock_url": f"{recorder.url}/stock"}
+    exec(example.replace("order-7", "labels-7"), names)
+
+    assert "labels-7" in [one.id for one in names["orders"]]
 
 
 def test_a_repeat_with_other_labels_joins_and_keeps_the_first(shared_coordinator, recorder):
