@@ -27,6 +27,7 @@ GROUPS = (
     "nosql",
     "django",
     "telemetry",
+    "labels",
     "large",
     "recovery",
     "waiting",
