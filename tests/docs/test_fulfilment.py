@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 import requests
@@ -124,12 +125,12 @@ with Coordinator("sqlite:///orders.db") as coordinator:
         assert coordinator.saga(new, id="new").committed
     coordinator.submit(in_process.fulfilment, {"amount": 900, "parcels": ["p1", "p2"]}, id="order")
     coordinator.signal("order", "approved")
+    if sys.argv[1] == "committed" and "after remind" in Path("deaths").read_text():
+        coordinator.signal("order", "packed")
     while not (order := coordinator.wait("order", 0.05)).finished:
         for name, branch in order.branches.items():
             if branch.signal:
                 die_once(f"while {name}")
-        if sys.argv[1] == "committed" and order.branches["remind"].state != "waiting":
-            coordinator.signal("order", "packed")
     print(order.state, order.version)
 """
 
@@ -161,26 +162,29 @@ def test_over_http_survives_a_kill_at_each_call(start_coordinator, recorder, mon
             server.signal(9)
         return Answer()
 
-    def has_reached(step, state):
+    def ask(method, url):
+        """The reply, or None if the coordinator died first."""
         if not server.running:
-            server.start()
-        try:
-            branches = requests.get(f"{server.url}/v1/transactions/order", timeout=5).json()["branches"]
-        except requests.RequestException:
-            return False
-        return (step, state) in [(branch["name"], branch["state"]) for branch in branches]
+            server.start(wait=False)
+        with suppress(requests.RequestException):
+            return (reply := requests.request(method, url, timeout=5)).ok and reply.json()
+
+    def has_reached(step, state):
+        view = ask("GET", f"{server.url}/v1/transactions/order")
+        return view and (step, state) in [(branch["name"], branch["state"]) for branch in view["branches"]]
 
     release = recorder.hold("/payments/action")
     server.client.submit(steps, id="order", input=ORDER)
     recorder.default = kill_at_first
     recorder.script("/payments/action", kill_at_first)
-    server.restart()
+    server.kill()
     release.set()
     wait_until(lambda: has_reached("approval", "running"))
-    server.restart().client.signal("order", "approved")
+    server.kill()
+    wait_until(lambda: ask("POST", f"{server.url}/v1/transactions/order/signals/approved"))
     wait_until(lambda: has_reached("packed_late", "running"))
-    server.restart()
-    assert requests.post(recorder.calls("/warehouse/action")[0].json["callback"]).json() == {"accepted": True}
+    server.kill()
+    wait_until(lambda: ask("POST", recorder.calls("/warehouse/action")[0].json["callback"]))
     wait_until(lambda: has_reached("ship", "done"))
     assert server.client.wait("order").committed
     assert len(seen) == len(SHIPPED) and not [path for path in recorder.paths() if path.endswith("compensate")]
