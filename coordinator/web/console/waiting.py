@@ -29,6 +29,7 @@ def index() -> str:
         only=only,
         pages=pages,
         counts=overview.count_tagged(store, tags.WAITS_FOR),
+        stuck=sum(overview.count_stuck(store).values()),
         cases={awaited: trouble.cases([one.id for one in page.transactions]) for awaited, page in pages.items()},
         most=trouble.TROUBLES_SHOWN,
     )
