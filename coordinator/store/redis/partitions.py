@@ -6,6 +6,7 @@ A partition is two keys in one slot of the cluster, so a script changes it atomi
 import itertools
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from redis.crc import key_slot
@@ -46,9 +47,14 @@ class Call(NamedTuple):
     arguments: Sequence[bytes] = ()
 
     def packed(self, must_write: bool, with_source: bool) -> bytes:
-        script = pack([b"EVAL", self.script.source] if with_source else [b"EVALSHA", self.script.digest])
-        size, rest = len(self.arguments) + 6, pack(self.arguments)
-        return b"*%d\r\n%b%b$1\r\n%d\r\n%b" % (size, script, self.partition.keys, must_write, rest)
+        partition, script, arguments = self
+        words = (len(arguments) + 6, _naming(script, with_source), partition.keys, must_write, pack(arguments))
+        return b"*%d\r\n%b%b$1\r\n%d\r\n%b" % words
+
+
+@cache
+def _naming(script: Script, with_source: bool) -> bytes:
+    return pack([b"EVAL", script.source] if with_source else [b"EVALSHA", script.digest])
 
 
 def pack(words: Iterable[bytes]) -> bytes:

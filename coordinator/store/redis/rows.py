@@ -10,6 +10,7 @@ w DUE STUCK LANE 0             the unowned, by due time
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -25,6 +26,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Row).decode
 
 
+@lru_cache(maxsize=256)  # Each write needs those of its state and its owner.
 def group(index: bytes, name: str) -> bytes:
     return b"%b%b\0" % (index, name.encode())
 

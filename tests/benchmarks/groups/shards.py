@@ -1,8 +1,8 @@
 """How evenly a Redis Cluster of 1, 3 and 6 shards shares two-branch TCC, and what that work adds up to.
 
 One machine cannot show a cluster's gain in rate. So this counts each shard's commands, those inside scripts included,
-and its CPU time, while wrk posts from 64 callers to one worker. A share of 1 is an even one. Every shard has
-`appendfsync always` and no replica.
+and its CPU time, while wrk posts from 256 callers to one worker. A share of 1 is an even one. Every shard has
+`appendfsync always` and no replica. Each round trip costs a shard one fsync, so fewer callers make more shards dearer.
 """
 
 from functools import partial
@@ -12,6 +12,7 @@ from tests.benchmarks.figures import Figure
 from tests.support.redis_servers import RedisCluster
 
 SHARDS = (1, 3, 6)
+CALLERS = 256
 
 
 def _commands(node):
@@ -32,7 +33,9 @@ def run(bench):
     contenders, samples = [], {}
     for shards in SHARDS:
         cluster = bench.start(RedisCluster(shards, cluster_node_timeout=15_000))
-        contender = stores.serve_on_redis(bench, cluster.url).under_wrk(f"{shards} shards", workload, participants)
+        contender = stores.serve_on_redis(bench, cluster.url).under_wrk(
+            f"{shards} shards", workload, participants, CALLERS
+        )
         for measure, read in MEASURES.items():
             meters = [partial(read, node) for node in cluster.nodes]
             contender, samples[measure, shards] = stores.metered(contender, meters)
