@@ -48,7 +48,11 @@ def print_list(summaries: list[View]) -> None:
 
 def print_transaction(view: View) -> None:
     print_table(("", ""), (fact for fact in _facts(view) if fact[1]))
-    branches = [*view["branches"], *([view["notification"]] if "notification" in view else [])]
+    branches = [
+        *view["branches"],
+        *view.get("questions", ()),
+        *([view["notification"]] if "notification" in view else []),
+    ]
     calls = sorted(((call, one["name"]) for one in branches for call in one["history"]), key=lambda it: it[0]["at"])
     sections: dict[tuple[str, ...], list[Sequence[object]]] = {
         ("branch", "state", "detail"): [row for branch in branches for row in _branch_rows(branch)],
@@ -82,7 +86,7 @@ def _facts(view: View) -> list[tuple[str, object]]:
         ("finished", view["finished_at"]),
         ("erased", view.get("erased_at")),
         ("locks", locks and f"{locks['state']}: {', '.join(locks['names'])}"),
-        ("undoes", view.get("undo_of")),
+        ("settles" if view["mode"] == "reconcile" else "undoes", view.get("undo_of")),
         (_undo_words(view), view.get("undone_by")),
     ]
 

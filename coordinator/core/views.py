@@ -15,6 +15,7 @@ from coordinator.core.model import LOCKS_BRANCH, NOTIFY_BRANCH, Branch, Reason, 
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import BranchState, State
 from tcc.protocol import Outcome, format_time
+from tcc.questions import ROWS
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
@@ -137,6 +138,7 @@ class TransactionDetail(TransactionView, kw_only=True):
     audit: list[AuditView]
     locks: LocksView | UnsetType = UNSET
     notification: BranchDetail | UnsetType = UNSET
+    questions: list[BranchDetail] | UnsetType = UNSET  # To participants after a gap, while they have no answer.
     input: Raw | UnsetType = UNSET  # A saga's.
     signals: list[SignalView] | UnsetType = UNSET
 
@@ -175,6 +177,9 @@ def detailed(rules: Rules) -> TransactionDetail:
     if transaction.mode == "saga" and transaction.input:
         view.input = transaction.input
     view.signals = [_signal(branch) for branch in signals.received(transaction)] or UNSET
+    view.questions = [
+        _detailed_branch(one) for one in rules.record.under_way() if one.progress.operation == ROWS
+    ] or UNSET
     if NOTIFY_BRANCH in transaction.branches:
         view.notification = _detailed_branch(transaction.branches[NOTIFY_BRANCH])
     return view

@@ -50,6 +50,9 @@ _ADVICE = {
     ("pending",): Advice("resolve", "Nothing asks again about this call. Look it up, and settle it by hand."),
     ("overdue",): Advice("resolve", "A signal is late, and the saga cannot abort. Send it, or complete the step."),
     ("saga changed",): Advice("retry", "The saga's steps differ from the run's. Deploy the run's own version again."),
+    ("restored",): Advice(
+        "resolve", "The store was restored, and lacks part of this saga. Send what was lost again, or settle by hand."
+    ),
     ("no reply",): Advice("retry", "Coordinators stopped while they worked on it. Their logs say why."),
     (ABANDONED,): Advice("retry", "Start the program, saga version or broker link that serves this address."),
 }

@@ -4,16 +4,18 @@ from unittest.mock import patch
 
 from msgspec import structs
 
-from coordinator.core import calls, signals, waits
+from coordinator.core import calls, inquiry, signals, waits
 from coordinator.core.model import Plan
 from coordinator.core.unwinding import Unwinding
 from coordinator.engine.actor import Actor
+from coordinator.engine.continuity import Continuity
 from coordinator.engine.recovery import Recovery
 from coordinator.modes.machine import compensation
 from coordinator.modes.machine.undoing import Undoing
 from coordinator.modes.saga import loops
 from coordinator.modes.saga.mode import Saga
 from coordinator.modes.tcc import Tcc
+from coordinator.service.reconcile import judge
 from coordinator.store.sql import locks as sql_locks
 from coordinator.store.sql import statements
 from coordinator.store.sql.quick import SqliteWriter
@@ -23,7 +25,7 @@ from coordinator.transports import wire
 from tcc import protocol
 from tcc.barrier import rules as barrier_rules
 from tcc.barrier.rules import RULES, Rule, Verdict
-from tcc.protocol import ACTION, CANCEL, HEARD_HEADER, TRY, Outcome
+from tcc.protocol import ACTION, CANCEL, CONFIRM, HEARD_HEADER, TRY, Outcome
 
 BUGS = {}
 
@@ -175,6 +177,22 @@ def a_forgotten_id_takes_effect_again(require_only_run, call, has_other_run):
 @bug(waits, "has_expired", "long saga: a timer fired early")
 def retry_ends_a_sleep(has_expired, record, branch):
     return branch.progress.next_at is not None and branch.progress.next_at <= record.now
+
+
+@bug(inquiry, "after_gap", "restore:")
+def a_restored_store_is_believed(after_gap, rules, ended_at, now):
+    return rules
+
+
+@bug(Continuity, "check", "restore:")
+def only_a_start_ends_a_gap(check, continuity, written, stored):
+    pass
+
+
+@bug(judge, "judge", "restore:")
+def reconcile_cancels_every_lost_hold(original, books, circumstances):
+    verdict = original(books, circumstances)
+    return verdict._replace(action=CANCEL) if verdict and verdict.action == CONFIRM else verdict
 
 
 @bug(loops, "queues", "long saga: too many elements")

@@ -97,11 +97,13 @@ class RestoreWorld(Cluster):
         status, answer = await self.request("PUT", "/v1/machines/move", {"definition": MACHINE, "services": services})
         self.check(status == 200, answer)
         self._is_prepared = True
-        callers = [self.loop.start(self._make(transfer)) for transfer in self.transfers]
-        await self._wait(chance.uniform(0.5, BUSY_SECONDS * 0.7))
+        lost_seconds = chance.uniform(2.2, BUSY_SECONDS)
+        moments = [BUSY_SECONDS] * 2 + [BUSY_SECONDS + lost_seconds]  # Most are under way at one of the two.
+        callers = [self.loop.start(self._make(transfer, chance.choice(moments))) for transfer in self.transfers]
+        await self._wait(BUSY_SECONDS)
         copy, self.backup = self.store.sqlite.serialize(), self.stored()
         self.note("operator", "makes a backup")
-        await self._wait(chance.uniform(2.2, BUSY_SECONDS))
+        await self._wait(lost_seconds)
         await chance.choice([self._restore_while_stopped, self._restore_under_them])(copy)
         self._down = chance.choice([None, None, *BANKS])
         await self._wait(chance.uniform(0, BUSY_SECONDS))
@@ -170,8 +172,8 @@ class RestoreWorld(Cluster):
             await self._wait_for_the_end()
         return findings
 
-    async def _make(self, transfer):
-        await asyncio.sleep(self.chance.random() * BUSY_SECONDS)
+    async def _make(self, transfer, moment):
+        await asyncio.sleep(moment - self.chance.random() * (0.05 + 3 * self.weather.network_seconds))
         path, body = "/v1/transactions", {"id": transfer.id, "wait": 2, **transfer.options}
         await self.request("POST", path, body)
         if transfer.kind != "open":

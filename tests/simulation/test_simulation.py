@@ -24,6 +24,7 @@ REACHED = [
     *("undo committed", "notify", "late work", "failed work", "quick write", "lost row", "reason already_ran"),
     *(f"proxy: {lie}" for lie in ("504 after the effect", "502", "HTML 200", "JSON 200", "another call's reply")),
     *(f"settled by {request}" for request in ("complete", "resolve", "retry")),
+    *("question", "restore while stopped", "restore under a coordinator", "adopted", "found open_hold: cancel"),
 ]
 
 

@@ -34,6 +34,7 @@ from tests.simulation.participants import Participants
 from tests.simulation.people import People
 from tests.simulation.promises import Promises
 from tests.simulation.proxies import Proxies
+from tests.simulation.restores import RestoreWorld
 from tests.simulation.settling import Settler
 from tests.simulation.weather import Weather
 
@@ -41,6 +42,7 @@ IDS = ("t1", "t2", "t3", "t4")
 EPOCH = 1_000_000_000.0
 FINISH_WITHIN_SECONDS = 55  # Less than the minute after which a waiter for a lock asks again unprompted.
 STRAY_COPIES_SECONDS = 30
+SEEDS_PER_RESTORE = 40  # The last of so many seeds has its store go back to an earlier copy.
 CPU_SECONDS = 20  # An ordinary seed takes a thousandth of this.
 
 
@@ -50,7 +52,9 @@ class Violation(AssertionError):
 
 def simulate(seed, trace=None):
     """Counts what happened, or raises. `trace` is called with a line for each event."""
-    with closing(World(seed, trace)) as world, _tuned(world.chance), _limited(world):
+    is_restore = seed % SEEDS_PER_RESTORE == SEEDS_PER_RESTORE - 1
+    world = RestoreWorld(seed, trace, EPOCH, Violation) if is_restore else World(seed, trace)
+    with closing(world), _tuned(world.chance), _limited(world):
         world.play()
         return world.counts
 

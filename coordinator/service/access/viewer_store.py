@@ -14,7 +14,8 @@ from coordinator.store.values import Cursor, Damaged, Filter, Listed, Loaded, Ro
 T = TypeVar("T")
 
 HIDDEN = "hidden from viewers"
-_OWN_NOTES = ("abort", "retry", "force", "repair", "resolve", "undo")  # Other audit entries may quote a reply.
+# Other audit entries may quote a reply.
+_OWN_NOTES = ("abort", "retry", "force", "repair", "resolve", "undo", "adopt", "reconcile")
 
 
 class ViewerStore:

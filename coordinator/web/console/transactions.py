@@ -98,7 +98,7 @@ def show(id: str) -> str:
     view.stuck |= bool(flagged)
     first = _first_branch(view)
     branches = view.branches[first : first + BRANCHES_PER_PAGE]
-    calls = [*branches, view.notification] if view.notification else branches
+    calls = [*branches, *(view.questions or ()), *([view.notification] if view.notification else ())]
     return flask.render_template(
         "console/transaction.html",
         transaction=view,

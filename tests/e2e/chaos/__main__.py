@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from tests.e2e.chaos import limits, restarts
+from tests.e2e.chaos import limits, restarts, restores
 from tests.e2e.chaos.cluster import DATABASES
 from tests.e2e.chaos.run import run
 from tests.e2e.chaos.transfers import SAGA_KINDS, TCC_KINDS
@@ -56,6 +56,6 @@ def _summarise(report, seconds):
     )
 
 
-for scenario in (limits.memory, limits.descriptors, restarts.rolling, restarts.takeover):
+for scenario in (limits.memory, limits.descriptors, restarts.rolling, restarts.takeover, restores.restore):
     main.add_command(scenario)
 main()

@@ -42,7 +42,7 @@ class Evidence:
 
 def audit(evidence):
     entries, answers = _by_transfer(sorted(evidence.journal, key=_time)), _by_transfer(evidence.answers)
-    findings = [*_books(evidence), *_leftovers(evidence), *_overlapping_locks(evidence, entries)]
+    findings = [*books(evidence), *_leftovers(evidence), *_overlapping_locks(evidence, entries)]
     for transfer in evidence.transfers:
         outcome = "undone" if transfer.id in evidence.undone else evidence.states.get(transfer.id, "never stored")
         own = entries.pop(transfer.id, [])
@@ -53,7 +53,7 @@ def audit(evidence):
     return findings + [f"{id} has effects, but nobody asked for it" for id in entries]
 
 
-def _books(evidence):
+def books(evidence):
     difference = sum(account.balance + account.held - OPENING_BALANCE for account in evidence.accounts)
     if difference:
         yield f"money is not conserved: the banks are off by {difference}"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import requests
 
-from tcc import Aborted, AsyncClient, Branch, OutcomeUnknown, RequestError, Step, Undone
+from tcc import Aborted, AlreadyRan, AsyncClient, Branch, OutcomeUnknown, RequestError, Step, Undone
 from tcc.client import NoAnswer
 from tests.e2e.chaos.counter import Counters, request_body
 from tests.e2e.chaos.transfers import MAY_NEED_A_PERSON
@@ -85,6 +85,8 @@ class Callers:
             self._note(transfer, "aborted", aborted.transaction)
         except Undone:  # The slower of two callers came after the other had undone it.
             self.answers.append(Answer(transfer.id, "undone"))
+        except AlreadyRan:  # Only a store that has gone back forgets an id so soon.
+            self.answers.append(Answer(transfer.id, "already ran"))
         except Withdrawn:
             self.answers.append(Answer(transfer.id, "aborted"))
         except OutcomeUnknown:

@@ -46,7 +46,7 @@ def run(seed, count, time_limit, say=lambda line: None, database="postgres"):
         callers, person = Callers(client, bank_urls), Person(client, Counters(bank_urls), transfers)
         findings = []
         try:
-            asyncio.run(asyncio.wait_for(_load(cluster, client, callers, transfers, faults, say), time_limit))
+            asyncio.run(asyncio.wait_for(load(cluster, client, callers, transfers, faults, say), time_limit))
         except TimeoutError:
             findings.append(f"the transfers were not made within {time_limit:g} s")
             cluster.database.start()
@@ -54,7 +54,7 @@ def run(seed, count, time_limit, say=lambda line: None, database="postgres"):
             say("waiting for everything to finish")
             asyncio.run(_settle(cluster, client, person, SETTLE_SECONDS + count / 100))
             findings += [f"{name} ended by itself" for name, one in cluster.processes.items() if not one.running]
-        evidence = _collect(cluster, transfers, callers.answers)
+        evidence = collect(cluster, transfers, callers.answers)
         logs = {name: process.output for name, process in cluster.processes.items()}
     findings += [f"{name} logged: {mark}" for name, log in logs.items() for mark in BUG_MARKS if mark in log]
     findings += [f"{client.statuses[500]} replies had the status 500"] if client.statuses[500] else []
@@ -62,11 +62,11 @@ def run(seed, count, time_limit, say=lambda line: None, database="postgres"):
     return Report(evidence, findings, faults, client.statuses, logs, person.acts, callers.lost_rows)
 
 
-async def _load(cluster, client, callers, transfers, faults, say):
+async def load(cluster, client, callers, transfers, faults, say, new_saboteur=Saboteur):
     places = asyncio.Semaphore(GALERA_CALLERS if isinstance(cluster.database, Galera) else CALLERS)
     due, started = deque(faults), time.monotonic()
     async with client, asyncio.TaskGroup() as tasks:
-        saboteur = Saboteur(cluster, tasks)
+        saboteur = new_saboteur(cluster, tasks)
         for number, transfer in enumerate(transfers):
             await places.acquire()
             while due and due[0].before <= number:
@@ -85,7 +85,7 @@ async def _settle(cluster, client, person, seconds):
             await asyncio.sleep(0.2)
 
 
-def _collect(cluster, transfers, answers):
+def collect(cluster, transfers, answers):
     stored, locks = stored_rows(cluster.store_url), stored_locks(cluster.store_url)
     states = {row.id: row.state for row in stored}
     undone = {row.id for row in stored if f"undo-{row.run}" in states}

@@ -50,9 +50,9 @@ class Transfer:
         return self.kind in SAGA_KINDS
 
 
-def draw_transfers(seed, count):
+def draw_transfers(seed, count, without=()):
     rng = random.Random(f"transfers {seed}")
-    weights = TCC_KINDS | SAGA_KINDS
+    weights = {kind: weight for kind, weight in (TCC_KINDS | SAGA_KINDS).items() if kind not in without}
     kinds = rng.choices(list(weights), list(weights.values()), k=count)
     return [_transfer(rng, f"transfer-{number}", kind) for number, kind in enumerate(kinds)]
 
