@@ -30,7 +30,9 @@ async def _versions(engine: Engine, request: ApiRequest) -> Response:
 
 def _link_route(kind: str, summary: str) -> Route:
     path = f"{links.PREFIX}/<id>/{kind}/<name>/<signature>"
-    return Route("POST", path, partial(_follow_link, kind), summary, {200: signals.Accepted}, public=True)
+    return Route(
+        "POST", path, partial(_follow_link, kind), summary, {200: signals.Accepted}, public=True, any_media_type=True
+    )
 
 
 ROUTES = [

@@ -100,10 +100,18 @@ def list_(client: Client, as_json: bool) -> None:
 @click.option("--input", "text", metavar="JSON", help="The start parameters.")
 @click.option("--input-file", type=click.File("rb"), help="The same from a JSON or YAML file; - is standard input.")
 @click.option("--id", help="The transaction's id, which is its business key. A repeat joins the first run.")
+@click.option("--version", type=click.IntRange(1), help="The published version to run. Default: the latest.")
 @click.option("--wait", type=click.FloatRange(0), default=30, show_default=True, help="Seconds to wait for the end.")
 @connected
 def run(
-    client: Client, name: str, text: str | None, input_file: BinaryIO | None, id: str | None, wait: float, as_json: bool
+    client: Client,
+    name: str,
+    text: str | None,
+    input_file: BinaryIO | None,
+    id: str | None,
+    version: int | None,
+    wait: float,
+    as_json: bool,
 ) -> None:
     """Run a published machine and print its transaction. Exits with 1 if it aborts, and 5 if --wait runs out."""
     if text is not None and input_file is not None:
@@ -112,7 +120,7 @@ def run(
         input = loading.read(input_file.read() if input_file else text or "{}")
     except ValueError as error:
         raise click.ClickException(f"input: {error}") from None
-    transaction = client.submit(mode="machine", machine=name, input=input, id=id)
+    transaction = client.submit(mode="machine", machine=name, input=input, id=id, version=version)
     deadline = time.monotonic() + wait
     # A stuck abort ends only when a person acts, and that person is the one waiting here.
     while not (transaction.finished or (transaction.aborted and transaction.stuck)) and time.monotonic() < deadline:

@@ -9,7 +9,7 @@ from msgspec import Raw, structs
 
 from coordinator.core import adoption, calls, operations
 from coordinator.core.askable import QUESTION_PREFIX, question_plans
-from coordinator.core.commands import Command, Resolve, RetryNow
+from coordinator.core.commands import Command, Resolve, RetryNow, Signal
 from coordinator.core.events import Event, Reply
 from coordinator.core.mode import Mode
 from coordinator.core.model import ABSENT, Branch, Inquiry, Plan
@@ -92,6 +92,8 @@ class InquiryRules(Rules):
             for plan in question_plans(self.mode) if repaired else ():
                 if plan.name in repaired:
                     self.ask(plan)
+        elif isinstance(event, Signal) and not self.expects_answers:
+            super().apply(event, now)  # It is only kept, so that a participant that is down loses no webhook.
         elif isinstance(event, Command) and self.is_asking:
             raise StillAsking(next(filter(_is_overdue, self._questions()), None))
         else:

@@ -41,13 +41,14 @@ def as_reply(signal: Branch) -> Reply:
 
 
 def is_repeat(transaction: Transaction, command: Signal) -> bool:
-    """Returns whether this signal is stored already: one with the same id or, with no id, the same content."""
+    """Returns whether this signal is stored already: one with the same content, and the same id if any."""
+    if transaction.erased_at:  # Nothing is left to compare.
+        raise RequestError(409, "already_finished", "the transaction has finished, and its data was erased")
     for signal in received(transaction, command.name):
-        progress = signal.progress
-        if progress.data == command.id and (command.id or _has_content(signal, command)):
-            if not _has_content(signal, command):
-                raise conflict(command)
+        if signal.progress.data == command.id and _has_content(signal, command):
             return True
+        if command.id and signal.progress.data == command.id:
+            raise conflict(command)
     return False
 
 

@@ -5,6 +5,7 @@ from coordinator.core.model import LOCKS_BRANCH, Branch
 from coordinator.core.rules import Rules
 from coordinator.engine.dispatcher import Dispatcher
 from coordinator.engine.lanes import name_lane
+from coordinator.modes.saga.functions import name_old_run
 from coordinator.store import alerts
 from coordinator.store.causes import cause_of, participant_of
 from coordinator.store.records import Layout
@@ -37,6 +38,8 @@ class WriteBuilder:
         self._first_branches = len(rules.transaction.branches)
         if last is None:
             rules.record.note_new()
+        elif self.needs and rules.transaction.name is None:
+            name_old_run(rules.transaction)
 
     def is_served_by(self, dispatcher: Dispatcher) -> bool:
         """Whether this process can make all of the transaction's calls."""

@@ -41,7 +41,7 @@ _MISSING_PROGRAM = (pytest.skip.Exception, pytest.fail.Exception)
     type=click.Choice(DATABASES),
     default="sqlite",
     show_default=True,
-    help="The database of the groups large, recovery and waiting.",
+    help="The database of the groups large, recovery, waiting, signals and timers.",
 )
 @click.option("--dtm", type=loopback_origin, metavar="URL", help="A DTM that is running on this machine.")
 @click.option("--json", "json_file", type=output_file, metavar="FILE", help="Write every sample here.")

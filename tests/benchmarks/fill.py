@@ -9,8 +9,9 @@ from msgspec import Raw
 
 from coordinator.core.events import Replied
 from coordinator.core.model import Branch, Plan, Progress, Transaction
+from coordinator.core.waits import NO_CALLS
 from coordinator.engine.write_builder import WriteBuilder
-from coordinator.modes import rules_for
+from coordinator.modes import LONG_SAGA, rules_for
 from coordinator.store.records import Layout
 from coordinator.store.sql.schema import migrate
 from coordinator.store.sql.store import SqlStore
@@ -61,6 +62,22 @@ def fill_pending(database_url, count, hosts):
         return row._replace(record=row.record.replace(b"host-0", host.encode()), due_at=now + 86400 + number, **texts)
 
     _save(database_url, map(copy, range(count)))
+
+
+def fill_paused(database_url, count, participants, pause, began):
+    """Adds named sagas that have charged at the time `began`, and ship once `pause`, a wait or a sleep, has ended."""
+    charge, ship = (
+        Plan(name, url, Raw(encode(payload()))) for name, url in zip(BRANCH_NAMES, participants, strict=True)
+    )
+    pause.operations, pause.after, ship.after = dict(NO_CALLS), [charge.name], [pause.name]
+    branches = {plan.name: Branch(plan, Progress()) for plan in (charge, pause, ship)}
+    saga = Transaction(_ID, _RUN, "saga", _EPOCH, variant=LONG_SAGA, name="order", version=1, branches=branches)
+    rules = rules_for(saga)
+    rows, [call] = WriteBuilder(rules, None, Layout()), rules.plan_calls(_EPOCH, "filler")
+    rules.apply(Replied(call.branch, call.operation, call.attempt, answered(200)), _EPOCH)
+    rules.plan_calls(_EPOCH, None)
+    variant = _Variant(rows.next_write(_EPOCH, "filler", keeps_timer=False).row)
+    _save(database_url, (variant.copy(round(began - (count - n) / count, 6)) for n in range(count)))
 
 
 def _save(database_url, copies):

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -13,7 +13,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import NullPool, create_engine
 
+from coordinator.service import versions
 from coordinator.store.sql.schema import VERSION_TABLE
+from coordinator.store.sql.store import SqlStore
 from coordinator.store.sql.tables import metadata
 from tcc import Undone
 from tests.releases import work
@@ -126,6 +128,9 @@ def test_work_that_a_release_left_is_finished(request, release, kind, tmp_path, 
     assert kept == {"invoice.parked": True, "invoice.failing": False, "tcc.submit": True}
     site.events("discard", "undone-later")
     site.events("replay", "--all")
+    with closing(SqlStore(site.env["STORE"])) as store:  # A deploy must be told that the old runs need their code.
+        store.prepare(allow_lost_commits=True)
+        assert {(one.name, one.version) for one in versions.in_use(store).versions} == {("pay", 1), ("transfer", 1)}
     start(site.program(ROOT, "services.py")).wait_for_output("serving")
     client = start(site.coordinator(ROOT)).client
     with create_engine(site.env["STORE"], poolclass=NullPool).connect() as connection:

@@ -32,6 +32,9 @@ class MachineMode(Mode):
     def __init__(self, transaction: Transaction) -> None:
         super().__init__(transaction)
         self._replay = Replay(transaction)
+        if transaction.name is None:  # The first release kept it only with the definitions.
+            instance = self._replay.instance
+            transaction.name, transaction.version = instance.machine, instance.versions[instance.machine].number
         self._undoing = Undoing(self.record, self._replay)
         self._recovery = ForwardRecovery(self.record, self._replay)
         self._waiting = Waiting(self.record, self._replay)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from msgspec import Raw
 
-from coordinator.core.model import ABSENT, Branch, Changes
+from coordinator.core.model import ABSENT, Branch, Changes, Transaction
 
 CONTEXT = "context"  # Its name in `inputs`, unless a step has that name.
 
@@ -33,6 +33,13 @@ def lineage(branches: dict[str, Branch], name: str) -> list[Branch]:
             wanted.update(branch.plan.after)
             found.append(branch)
     return found[::-1]
+
+
+def name_old_run(transaction: Transaction) -> None:
+    """Gives a run of the first release, which has no name, that of the saga in its functions' addresses."""
+    url = next((step.plan.url for step in transaction.branches.values() if step.plan.is_function), None)
+    if url and transaction.name is None:
+        transaction.name, transaction.version = url.removeprefix("local:").partition("/")[0], 1
 
 
 def input_of(branches: Mapping[str, Branch]) -> Raw:

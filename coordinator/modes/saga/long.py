@@ -16,12 +16,14 @@ from tcc import exact_json
 from tcc.protocol import ACTION, Outcome
 
 _CANNOT_ABORT = "the saga can no longer abort by itself, so it waits on; send the signal, or `complete` the step"
+_REFUSAL = "refused"
 _REFUSED = "the saga can no longer abort; `complete` the step to go on"
 
 
 class LongSaga(Saga):
     def __init__(self, transaction: Transaction) -> None:
         super().__init__(transaction)
+        self._signals = {signal.plan.signal: signal for signal in signals.received(transaction)}
         self._queues = loops.queues(transaction)
         queued = {element.name for queue in self._queues.values() for element in queue}
         self._ready = [step for step in self._ready if step.name not in queued]
@@ -36,6 +38,7 @@ class LongSaga(Saga):
             del self._final[name]
 
     def advance(self) -> None:
+        self._deliver_signals()
         for step in waits.expired(self.record):
             self._end_wait(step, waits.reply_at_end(step))
         super().advance()
@@ -45,6 +48,11 @@ class LongSaga(Saga):
     def on_reply(self, step: Branch, reply: Reply) -> None:
         waits.note_reply(self.record, step)
         super().on_reply(step, reply)
+
+    def on_timeout(self) -> None:
+        self._deliver_signals()  # One that was stored has won.
+        if self.record.is_undecided and (deadline := self.deadline()) is not None and deadline <= self.record.now:
+            super().on_timeout()
 
     def abort(self, reason: Reason) -> None:
         step = self.transaction.branches.get(reason.branch or "")
@@ -74,14 +82,18 @@ class LongSaga(Saga):
             raise signals.unknown(command, self.signal_names())
         if signals.is_repeat(transaction, command):
             return
-        if any(signals.received(transaction, command.name)):
+        if command.name in self._signals:
             raise signals.conflict(command)
         if transaction.state in ABORT_DECIDED or all(step.progress.outcome is not None for step in steps):
             raise signals.too_late(transaction, command.name)
-        reply = signals.as_reply(signals.keep(self.record, command))
-        for step in steps:
-            if waits.is_open(step):
-                self._end_wait(step, reply)
+        self._signals[command.name] = signals.keep(self.record, command)
+        if not (transaction.inquiry and transaction.inquiry.is_open):
+            self._deliver_signals()
+
+    def _deliver_signals(self) -> None:
+        for step in [step for step in self.record.waiting.values() if step.plan.signal in self._signals]:
+            if waits.is_open(step) and step.progress.error_kind != _REFUSAL:
+                self._end_wait(step, signals.as_reply(self._signals[step.plan.signal]))
 
     def _start(self, step: Branch, work: Work) -> None:
         plan, progress = step.plan, step.progress
@@ -108,7 +120,7 @@ class LongSaga(Saga):
     def _begin_wait(self, step: Branch) -> None:
         self.record.edit(step).outcome = None
         waits.begin(self.record, step)
-        if step.plan.signal and (signal := next(signals.received(self.transaction, step.plan.signal), None)):
+        if signal := self._signals.get(step.plan.signal):
             self._end_wait(step, signals.as_reply(signal))
         elif waits.has_expired(self.record, step):
             self._end_wait(step, waits.reply_at_end(step))
@@ -126,7 +138,7 @@ class LongSaga(Saga):
             step.progress.last_error = reply.message
             self._fail(step, calls.give_up(record, step, reply))
         else:
-            record.hold(step, ACTION, Problem("refused", f"{reply.message}; {_REFUSED}"))
+            record.hold(step, ACTION, Problem(_REFUSAL, f"{reply.message}; {_REFUSED}"))
 
     def _expand(self, step: Branch, scope: Scope) -> None:
         elements, width = loops.expand(self.record, step, scope), loops.width(step.plan)

@@ -31,6 +31,8 @@ GROUPS = (
     "large",
     "recovery",
     "waiting",
+    "signals",
+    "timers",
     "pooler",
     "startup",
 )

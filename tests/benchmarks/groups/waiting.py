@@ -13,22 +13,30 @@ from tests.benchmarks.contenders import Contender
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.fill import fill_pending
 
+_LOCKS = ("Lock handovers", workloads.locking_saga, 8)
+
 
 def run(bench):
     participants, count = bench.participants(), bench.options.rows // 10
     fill_pending(url := bench.chosen_database(), count, hosts=max(count // 10, 1))
+    yield from beside_backlog(bench, participants, url, ("TCC", workloads.tcc, systems.CALLERS), _LOCKS)
+
+
+def beside_backlog(bench, participants, url, *works):
+    """Yields the idle CPU and the rate of each work, on this store and on an empty one. Returns this store's server."""
     servers = {"beside the backlog": systems.serve(bench, url), "alone": systems.serve(bench, bench.chosen_database())}
     for where, server in servers.items():
         samples = [_idle_percent(server, bench.options.seconds) for _ in range(bench.options.rounds)]
         yield Figure(f"Idle CPU {where}", "%", samples, at_most=3)
 
-    for name, make, callers in ("TCC", workloads.tcc, systems.CALLERS), ("Lock handovers", workloads.locking_saga, 8):
+    for name, make, callers in works:
         workload, contenders = make(participants.urls), []
         for where, server in servers.items():  # These stores never settle, so only the participants are witnesses.
             drive = server.under_wrk(name, workload, participants, callers).drive
             contenders.append(Contender(f"{name} {where}", drive, [participants.witness(workload.calls)]))
         beside, alone = bench.rates(*contenders)
         yield from (beside, alone, beside.over(alone, at_least=0.9))
+    return servers["beside the backlog"]
 
 
 def _idle_percent(server, seconds):

@@ -8,6 +8,7 @@ import pytest
 from coordinator import Saga, Sleep, Wait
 from coordinator.monitoring import metrics
 from coordinator.testing import Unfinished
+from coordinator.transports import Response
 from tcc import Aborted, OutcomeUnknown, Pending, Refused, RequestError, Step, exact_json, protocol
 
 DAY = 86400
@@ -109,6 +110,23 @@ def test_signal_for_a_skipped_or_finished_wait_is_refused(kit, shop):
     kit.drain()
     assert refusal(kit.signal, id, "approved") == (409, "already_finished")
     assert refusal(kit.signal, start(kit, step("plain")), "approved") == (404, "unknown_signal")
+
+
+def test_signal_is_kept_while_a_restart_waits_for_a_participant(kit, shop, monkeypatch):
+    monkeypatch.setattr(kit.stage.mounts, "answer_question", lambda request: Response(503))
+    id = start(kit, step("charge"), Wait("packed", timeout=60), step("ship"))
+    kit.stage.nodes[0].crash()
+    kit.advance(1)
+    assert kit.signal(id, "packed").branches["packed"].state == "running"
+    kit.advance(100)
+    monkeypatch.undo()
+    assert kit.wait(id).state == "committed"
+
+
+def test_signal_after_an_erasure_is_refused(kit):
+    id = kit.signal(start(kit, Wait("packed")), "packed", 1).id
+    kit.request("POST", "/v1/bulk/erase", {"ids": [id]})
+    assert refusal(kit.signal, id, "packed", 1) == (409, "already_finished")
 
 
 def test_complete_stands_in_for_the_signal(kit, shop):

@@ -6,6 +6,7 @@ from alembic import op
 from sqlalchemy import Column, inspect, select, update
 
 from coordinator.modes import rules_for
+from coordinator.modes.saga.functions import name_old_run
 from coordinator.store.sql import reads, statements, tags
 from coordinator.store.sql.database import chunks
 from coordinator.store.sql.migrations import create_missing
@@ -33,5 +34,7 @@ def _tagged(row: Row) -> Row:
     found = tags_of_cause(row.cause) if row.cause else []  # A damaged record has only this.
     if isinstance(loaded := reads.assemble(op.get_bind(), row), Loaded):
         with suppress(Exception):  # One bad record must not stop the start. Recovery will flag it.
-            found += tags_of(rules_for(loaded.transaction).record)
+            record = rules_for(loaded.transaction).record
+            name_old_run(loaded.transaction)
+            found += tags_of(record)
     return row._replace(tags=join_tags(found))
