@@ -144,6 +144,7 @@ def test_reader_sees_a_sub_machines_loop_on_the_version_that_ran_and_cannot_publ
         )
 
 
+@pytest.mark.long
 def test_delete_removes_the_selected_edge_and_each_choice_is_edited_by_its_own(designer):
     rules = [{"Expression": "[n] == 1", "Next": "End"}, {"Expression": "[n] == 2", "Next": "End"}]
     states = {"A": task("a", "Which", Catch=catch("End", "Busy") + catch("End", "Gone"))}
@@ -177,6 +178,7 @@ def test_text_that_cannot_be_read_stays_as_a_fault(designer):
     assert published(designer.server, "typos")["definition"]["States"]["First"] == task("a", "B", Input=[2])
 
 
+@pytest.mark.long
 def test_name_is_typed_through_taken_and_dangling_ones(designer):
     designer.open_file(machine({"A": task("a", "Pay"), "Pay": task("pay", "Paym")}))
     designer.box("A").click()
@@ -187,6 +189,7 @@ def test_name_is_typed_through_taken_and_dangling_ones(designer):
     assert {name: state["Next"] for name, state in designer.states().items()} == {"Payment": "Pay", "Pay": "Paym"}
 
 
+@pytest.mark.long
 def test_undo_and_redo_by_keyboard_cover_addresses_and_types(designer):
     publish(designer.server, "steps", {"A": task("a", Input=[1], Comment="kept")}, "http://127.0.0.1:9/old")
     designer.open("steps").panel("Machine")
@@ -202,6 +205,7 @@ def test_undo_and_redo_by_keyboard_cover_addresses_and_types(designer):
     assert designer.states()["A"]["Input"] == [1]
 
 
+@pytest.mark.long
 def test_export_keeps_the_text_and_carries_the_addresses(designer):
     text = b"# Why it exists\n" + ORDER.read_bytes()
     designer.open_file(text)

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.designer import WINDOW, long_flow, publish
-from tests.support.machines import FAIL, SUCCEED, catch, choice, machine, task, trigger, update
+from tests.support.machines import FAIL, SUCCEED, call, catch, choice, machine, task, trigger, update
 from tests.support.recorder import Answer
 
 # Names each pair of boxes that overlap, and each edge that runs through a box.
@@ -134,3 +134,18 @@ def test_instance_shows_the_edges_taken_the_failure_and_only_compensations_that_
     expect(designer.box("undo_hold")).to_have_attribute("data-mark", "done")
     expect(designer.box("Pay").locator(".badge")).to_have_text(["compensated", "NoFunds"])
     expect(page.get_by_title("Actual size")).to_have_text(zoom)
+
+
+@pytest.mark.long
+def test_compensation_that_a_person_resolved_is_not_shown_as_done(designer, recorder):
+    publish(designer.server, "inner", {"Pack": update("pack")}, recorder.url)
+    publish(designer.server, "around", {"Sub": call("inner", "No"), "No": FAIL}, recorder.url)
+    recorder.script("/undo_pack", *[Answer(500)] * 50)
+    body = {"id": "resolved-1", "mode": "machine", "machine": "around", "wait": 0}
+    designer.server.client.request("POST", "/v1/transactions", body)
+    recorder.wait_for("/undo_pack")
+    designer.page.goto(f"{designer.server.url}/console/transactions/resolved-1")
+    expect(designer.box("undo_pack")).to_have_attribute("data-mark", "failing")
+    designer.server.client.resolve("resolved-1", "Sub.Pack", "unpacked by hand")
+    for name in ("undo_pack", "Pack", "Sub"):
+        expect(designer.box(name)).to_have_attribute("data-mark", "resolved")

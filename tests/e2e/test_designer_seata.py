@@ -83,6 +83,7 @@ EDITED = {
 }
 
 
+@pytest.mark.long
 def test_edits_reach_seatas_keys_and_leave_the_rest_of_the_layout(designer):
     before = seata_file()
     designer.open_file(before)

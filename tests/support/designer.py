@@ -15,7 +15,7 @@ ORDER = ROOT / "docs" / "examples" / "machines" / "order.yaml"
 WINDOW = {"width": 1400, "height": 900}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def designer_server(tmp_path_factory):
     database = f"sqlite:///{tmp_path_factory.mktemp('designer')}/coordinator.db"
     with CoordinatorProcess(database, token=TOKEN, read_token=READ_TOKEN) as server:

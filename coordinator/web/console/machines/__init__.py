@@ -32,7 +32,8 @@ class _ReadSchema(VersionQuerySchema):
 @blueprint.get("/")
 @access.needs(Permission.LOOK)
 def index() -> str:
-    return flask.render_template("console/machines/index.html", machines=machines.list_latest(context.store()).machines)
+    latest, may_publish = machines.list_latest(context.store()).machines, g.caller.may(Permission.ADMINISTER)
+    return flask.render_template("console/machines/index.html", machines=latest, may_publish=may_publish)
 
 
 @blueprint.get("/new")

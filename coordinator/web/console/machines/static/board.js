@@ -12,7 +12,13 @@ const PORTS = new Map([
   ["Choice", [null, "choice", "default"]],
   ["CompensationTrigger", [null, "next", null]],
 ]);
-const PORT_HINTS = { next: "the next state", choice: "a choice's state", default: "the default state", catch: "the state after an error", compensate: "the task that undoes this one" };
+const PORT_HINTS = {
+  next: "the next state",
+  choice: "a choice's state",
+  default: "the default state",
+  catch: "the state after an error",
+  compensate: "the task that undoes this one",
+};
 const DRAG_PIXELS = 4;
 const SNAP_PIXELS = 10;
 
@@ -35,7 +41,9 @@ export class Board {
   }
 
   show(arranged, hasTooMany, selected, selectedBefore) {
-    const advice = hasTooMany ? ["Too many states to draw", `A machine may have ${MAX_STATES}.`] : ["No states yet", "Add a task, then drag from the dots on its sides to connect it."];
+    const advice = hasTooMany
+      ? ["Too many states to draw", `A machine may have ${MAX_STATES}.`]
+      : ["No states yet", "Add a task, then drag from the dots on its sides to connect it."];
     this.#advice.replaceChildren(html("strong", {}, advice[0]), html("p", {}, advice[1]));
     this.#advice.hidden = arranged.boxes.size > 0;
     const hadFocus = this.canvas.layer.contains(document.activeElement);

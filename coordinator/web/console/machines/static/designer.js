@@ -25,7 +25,8 @@ const board = new Board(byId("canvas"), {
   move: (name, to) => editor.edit((definition) => edits.moveState(definition, editor.anchors, name, to)),
   remove() {
     const { selected, selectedField } = editor;
-    if (selected !== null) editor.edit((definition) => (selectedField ? edits.removeEdge(definition.States[selected], selectedField) : edits.removeState(definition, selected)), { select: null });
+    if (selectedField) editor.edit((definition) => edits.removeEdge(definition.States[selected], selectedField), { select: null });
+    else if (selected !== null) editor.edit((definition) => edits.removeState(definition, selected));
   },
   connect(source, kind, target) {
     editor.edit((definition) => edits.connect(definition.States[source], kind, target));
@@ -107,6 +108,11 @@ async function open(input) {
   editor.update({ text, definition: null, unread: [] }, null, null);
 }
 
+async function save() {
+  await Promise.race([editor.checked(), new Promise((resolve) => setTimeout(resolve, EXPORT_PATIENCE_MILLISECONDS))]);
+  exportFile(editor);
+}
+
 async function run(form) {
   const question = `Your changes are not published. The instance will run version ${opened.version} without them, and call the real services. Start it?`;
   if (editor.isChanged && !confirm(question)) return;
@@ -136,7 +142,7 @@ on("#discard", "click", () => (editor.revert(), tell("restored", "plain", "The c
 on("#arrange", "click", () => (board.canvas.reset(), (drawn = {}), editor.edit(edits.clearLayout)));
 on("#widen", "click", (button) => (button.ariaPressed = String(byId("designer").classList.toggle("widened"))));
 on("#file", "change", open);
-on("#export", "click", () => Promise.race([editor.checked(), new Promise((resolve) => setTimeout(resolve, EXPORT_PATIENCE_MILLISECONDS))]).then(() => exportFile(editor)));
+on("#export", "click", save);
 on("#go-ahead", "change", () => refresh("verdict"));
 on("#publish", "click", () => publisher.review());
 on("#run", "submit", run);

@@ -61,8 +61,9 @@ function drawRoute(route) {
 // Each box and route gains its `element`.
 export function draw({ boxes, routes, start }) {
   const compensations = new Set(routes.filter((route) => route.kind === "compensate").map((route) => route.to));
+  const origin = start && svg("circle", { class: "origin", cx: start.x, cy: start.y, r: start.width / 2 });
   return [
     svg("g", {}, routes.toSorted((a, b) => (b.kind === "catch") - (a.kind === "catch")).map(drawRoute)),
-    svg("g", {}, start && svg("circle", { class: "origin", cx: start.x, cy: start.y, r: start.width / 2 }), [...boxes.values()].map((box) => drawBox(box, compensations))),
+    svg("g", {}, origin, [...boxes.values()].map((box) => drawBox(box, compensations))),
   ];
 }

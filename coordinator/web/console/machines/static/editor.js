@@ -169,7 +169,7 @@ export class Editor {
   #withAddressesOnce(faults) {
     const used = this.isRead ? servicesUsed(this.definition) : [];
     const missing = used.filter((name) => !own(this.draft.services, name));
-    const isUnbound = ({ state, field, message }) => field === "ServiceName" && message.includes("not bound") && missing.includes(textOf(stateOf(this.definition, state).ServiceName));
+    const isUnbound = ({ state, field }) => field === "ServiceName" && missing.includes(textOf(stateOf(this.definition, state)?.ServiceName));
     const isUnused = ({ state, field }) => state === null && field?.startsWith("services.") && !used.some((name) => field === `services.${name}`);
     const once = faults.some(isUnbound) ? missing.map((name) => ({ state: null, field: `services.${name}`, message: "needs an address" })) : [];
     return [...faults.filter((fault) => !isUnbound(fault) && !isUnused(fault)), ...once];

@@ -1,7 +1,7 @@
 // The forms beside the drawing. Each control names its attribute in `data-field`, as faults and edges do.
 
 import * as edits from "./edits.js";
-import { ATTRIBUTES, LAYOUT_KEYS, RULE_KEYS, TARGET_KEYS, listOf, servicesUsed, stateOf, statesOf } from "./model.js";
+import { ATTRIBUTES, LAYOUT_KEYS, RULE_KEYS, TARGET_KEYS, isDefaultEntry, listOf, servicesUsed, stateOf, statesOf } from "./model.js";
 import { tell } from "./server.js";
 import { button, byId, format, html, isMap, own, parse, textOf } from "./tools.js";
 
@@ -14,16 +14,19 @@ const JSON_EXAMPLES = new Map([
 ]);
 const HINTS = new Map([["Timeout", "seconds"], ["Seconds", "or to sleep"], ["Signal", "to wait for"]]);
 const MENUS = new Map([["OnTimeout", ["fail", "continue"]], ["IsForUpdate", ["true", "false"]]]);
-const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
+const LITERAL = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$/;
 const NAME = "State name";
 const STRING_OR_COLON = /"(?:[^"\\]|\\.)*"|:/g;
+
+const literal = (text) => (LITERAL.test(text) ? parse(text) : text);
 
 function field(label, name, control, style = "") {
   Object.assign(control, { ariaLabel: label }).dataset.field = name;
   return html("label", { class: `field ${style}` }, label, control);
 }
 
-const textBox = (value, set, placeholder) => html("input", { value: textOf(value), placeholder, spellcheck: "false", oninput: ({ target }) => set(target.value, target) });
+const textBox = (value, set, placeholder) =>
+  html("input", { value: textOf(value), placeholder, spellcheck: "false", oninput: ({ target }) => set(target.value, target) });
 
 function menu(value, choices, set) {
   const chosen = textOf(value);
@@ -72,7 +75,8 @@ class StateForm {
       }
       this.change((state) => edits.setField(state, key, value), { typedInto: target, unread });
     };
-    return field(key, key, html("textarea", { class: "code", rows: Math.min(8, text.split("\n").length), spellcheck: "false", placeholder: JSON_EXAMPLES.get(key), oninput }, text), "whole");
+    const rows = Math.min(8, text.split("\n").length);
+    return field(key, key, html("textarea", { class: "code", rows, spellcheck: "false", placeholder: JSON_EXAMPLES.get(key), oninput }, text), "whole");
   }
 
   // Each keystroke renames the state from the name that it had when the typing began, so the names on the way do no harm.
@@ -116,9 +120,10 @@ class StateForm {
     const rows = all.map((rule, position) => {
       const name = `${key}.${position}`;
       const names = (text) => text.split(/[\s,]+/).filter((part) => part);
+      const example = isDefaultEntry(this.state, rule) ? "none: the default edge" : "[count] > 0";
       const condition =
         key === "Choices"
-          ? field("Expression", `${name}.Expression`, textBox(rule.Expression, this.setter(`${name}.Expression`), rule.Next && rule.Next === this.state.Default ? "none: this is the default edge" : "[count] > 0"))
+          ? field("Expression", `${name}.Expression`, textBox(rule.Expression, this.setter(`${name}.Expression`), example))
           : field("Exceptions", `${name}.Exceptions`, textBox(listOf(rule.Exceptions).map(textOf).join(", "), this.setter(`${name}.Exceptions`, names)));
       const moveUp = () => reorder((rules) => rules.toSpliced(position - 1, 2, rules[position], rules[position - 1]));
       const remove = () => this.change((state) => edits.removeEdge(state, name));
@@ -136,12 +141,13 @@ class StateForm {
     if (JSON_EXAMPLES.has(key)) return this.jsonBox(key);
     if (Object.values(TARGET_KEYS).includes(key)) return field(key, key, menu(value, this.targets, this.setter(key)));
     // IsForUpdate has three values: `false` says that the task is harmless, and no value says nothing.
-    if (MENUS.has(key)) return field(key, key, menu(value, ["", ...MENUS.get(key)], this.setter(key, (text) => (/^(true|false)$/.test(text) ? text === "true" : text))));
+    if (MENUS.has(key)) return field(key, key, menu(value, ["", ...MENUS.get(key)], this.setter(key, literal)));
     if (key === "IsAsync") {
       const onchange = ({ target }) => this.setter(key)(target.checked || "");
-      return html("label", { class: "flag" }, html("input", { type: "checkbox", "data-field": key, checked: /^(true|yes|on)$/i.test(textOf(value)) && "", onchange }), key);
+      const checked = /^(true|yes|on)$/i.test(textOf(value)) && "";
+      return html("label", { class: "flag" }, html("input", { type: "checkbox", "data-field": key, checked, onchange }), key);
     }
-    const read = key === "Timeout" || key === "Seconds" ? (text) => (NUMBER.test(text) ? parse(text) : text) : undefined;
+    const read = key === "Timeout" || key === "Seconds" ? literal : undefined;
     return field(key, key, textBox(value, this.setter(key, read), HINTS.get(key)), key === "Comment" ? "whole" : "");
   }
 
@@ -153,7 +159,8 @@ class StateForm {
     const others = [...new Set([...Object.keys(state), ...unread])].filter((key) => ![...usual, ...LAYOUT_KEYS, "Type", "Name", NAME].includes(key));
     const makeFirst = () => this.change((_, definition) => (definition.StartState = editor.selected));
     const remove = () => this.change((_, definition) => edits.removeState(definition, editor.selected));
-    const actions = html("div", { class: "buttons whole" }, editor.definition.StartState !== editor.selected && button("Start here", makeFirst, "small"), button("Delete state", remove, "small"));
+    const isFirst = editor.definition.StartState === editor.selected;
+    const actions = html("div", { class: "buttons whole" }, !isFirst && button("Start here", makeFirst, "small"), button("Delete state", remove, "small"));
     return [this.nameBox(), this.typeMenu(), ...usual.map((key) => this.attribute(key)), ...others.map((key) => this.jsonBox(key)), actions];
   }
 }

@@ -37,9 +37,10 @@ export const isDefaultEntry = (state, rule) => Boolean(state.Default) && rule?.N
 function edgesFrom(source, state) {
   const edge = (kind, field, target, label, rule) => ({ source, kind, field, target: textOf(target), label, rule });
   const exceptions = (rule) => listOf(rule?.Exceptions).map((name) => textOf(name).split(".").at(-1)).join(", ") || "?";
+  const choices = listOf(state.Choices).map((rule, n) => edge("choice", `Choices.${n}`, rule?.Next, textOf(rule?.Expression) || "?", rule));
   return [
     edge("next", "Next", state.Next, ""),
-    ...listOf(state.Choices).flatMap((rule, n) => (isDefaultEntry(state, rule) ? [] : edge("choice", `Choices.${n}`, rule?.Next, textOf(rule?.Expression) || "?", rule))),
+    ...choices.filter(({ rule }) => !isDefaultEntry(state, rule)),
     edge("default", "Default", state.Default, "default"),
     ...listOf(state.Catch).map((rule, n) => edge("catch", `Catch.${n}`, rule?.Next, exceptions(rule), rule)),
     edge("compensate", "CompensateState", state.CompensateState, "compensate"),

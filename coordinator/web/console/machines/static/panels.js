@@ -78,11 +78,11 @@ export class Panels {
   listFaults() {
     const { faults, verdict, isChecked } = this.#editor;
     const item = (fault, tone) => {
-      const place = isAddress(fault) ? `Service ${fault.field.replace("services.", "")}` : [fault.state, fault.field].filter((part) => part).join(" · ");
+      const place = isAddress(fault) ? `Service ${fault.field.replace("services.", "")}` : [fault.state, fault.field].filter((part) => part).join(" · ") || "Text";
       const onclick = () => this.#goTo(fault);
-      return html("li", { class: tone }, html("button", { onclick }, tone === "warn" && "Warning: ", place && html("strong", {}, `${place} `), fault.message));
+      return html("li", { class: tone }, html("button", { onclick }, tone === "warn" && "Warning: ", html("strong", {}, `${place} `), fault.message));
     };
-    const items = [...faults.map((fault) => [fault, "bad"]), ...verdict.warnings.map((warning) => [warning, "warn"])].slice(0, FAULTS_LISTED).map((pair) => item(...pair));
+    const items = [...faults, ...verdict.warnings].slice(0, FAULTS_LISTED).map((fault, n) => item(fault, n < faults.length ? "bad" : "warn"));
     const list = html("ul", {}, items.length ? items : html("li", { class: isChecked ? "good" : "plain" }, isChecked ? "No faults" : "Checking…"));
     const counted = ([count, noun]) => (count ? [`${count} ${noun}${count > 1 ? "s" : ""}`] : []);
     byId("tally").textContent = [[faults.length, "fault"], [verdict.warnings.length, "warning"]].flatMap(counted).join(", ");

@@ -67,7 +67,9 @@ export class Publisher {
         [trouble.hidden, send.disabled] = [false, false];
       }
     }, "primary");
-    const words = replaces ? `These are the changes from version ${replaces}. New instances will run them; running ones keep their version.` : "This is a new machine.";
+    const words = replaces
+      ? `These are the changes from version ${replaces}. New instances will run them; running ones keep their version.`
+      : "This is a new machine.";
     show(`Publish ${name}`, [trouble, html("p", {}, words), changeList(changes)], send);
   }
 

@@ -99,7 +99,8 @@ function costOf(route, { points, room }, boxes, drawn) {
     for (const other of drawn.get(line) ?? []) {
       const shared = Math.min(high, other.high) - Math.max(low, other.low);
       const isAlike = (route.kind === "catch") === (other.route.kind === "catch");
-      const mayShare = other.route.from === route.from && isFirst ? points[0].y === route.from.y && along === "y" : other.route.to === route.to && (isAlike || shared < 60);
+      const isUnderBox = along === "y" && points[0].y === route.from.y;
+      const mayShare = other.route.from === route.from && isFirst ? isUnderBox : other.route.to === route.to && (isAlike || shared < 60);
       if (shared > 1 && !mayShare) cost += COSTS.overlap;
     }
   }
