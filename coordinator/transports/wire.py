@@ -58,7 +58,11 @@ def build_request(rules: Rules, call: Call, secret: str | None) -> Request:
     id, run = transaction.undo_of or (transaction.id, transaction.run)
     headers = protocol.call_headers(id, run, plan.name, call.operation, _format_time(progress.started_at or 0.0))
     if call.operation in QUESTIONS:  # A participant that serves every path must not take it for a call.
-        del headers[protocol.TRANSACTION_HEADER], headers[protocol.BRANCH_HEADER]
+        del headers[protocol.TRANSACTION_HEADER]
+        if not plan.url_of(call.operation).startswith(
+            "queue:"
+        ):  # There a reply is signed only if its call names a branch.
+            del headers[protocol.BRANCH_HEADER]
     elif call.operation == rules.mode.backward:
         if progress.outcome is Outcome.DONE:
             headers[protocol.HEARD_HEADER] = "done"

@@ -123,6 +123,11 @@ def test_a_reply_without_the_signature_decides_nothing_and_the_branch_says_why(c
     assert coordinator.client.wait(id).branches["a"].result == "genuine"
 
 
+def test_the_answer_to_a_question_is_signed_too(coordinator, ledger):
+    coordinator.client.wait(coordinator.client.submit([Branch("a", ledger.url)]).id)
+    assert coordinator.client.request("POST", "/v1/reconcile", {"urls": [ledger.url]})["rows"] == 1
+
+
 def test_an_unanswered_call_is_repeated_and_then_undone_when_its_participant_appears(coordinator, service, tmp_path):
     name = f"q{new_id()}"
     retry = {"attempts": 2, "interval": 0.01}
