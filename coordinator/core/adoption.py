@@ -13,7 +13,7 @@ from coordinator.core import doubt
 from coordinator.core.askable import QUESTION_PREFIX
 from coordinator.core.events import Reply
 from coordinator.core.mode import Mode
-from coordinator.core.model import Branch, Inquiry, Plan, Problem, Reason
+from coordinator.core.model import LOCKS_BRANCH, Branch, Inquiry, Plan, Problem, Reason
 from coordinator.core.record import Record
 from coordinator.core.transitions import COMMIT_DECIDED, State
 from tcc.protocol import ACTION, Outcome
@@ -58,10 +58,12 @@ class Adoption:
         record, branches = self.mode.record, self.mode.transaction.branches
         left = {name: row for name, row in self.rows.items() if name not in branches or _is_open(branches[name])}
         unreached, done = dict(left), []
+        if left and not record.holds_locks():  # Its steps ran, so it had them. Later sagas still queue behind it.
+            record.succeed(branches[LOCKS_BRANCH], Reply(Outcome.DONE))
         waits = [step for step in self._implied() if step.plan.is_wait]
         while left and record.transaction.state in (State.RUNNING, State.COMMITTING):
             has_slept = self._end_waits(waits)
-            if not (reached := [step for step in record.under_way() if step.name in left]) and record.holds_locks():
+            if not (reached := [step for step in record.under_way() if step.name in left]):
                 self.mode.advance()
                 has_slept = self._end_waits(waits) or has_slept
                 reached = [step for step in record.under_way() if step.name in left]

@@ -58,9 +58,10 @@ class RestoreWorld(Cluster):
         self.transfers = [_transfer(chance, f"t{number}") for number in range(8)]
         self.backup = {}  # The transactions of the copy, by id.
         self.findings = []
+        self.others = None  # Answers for the hosts that are no banks.
         self.reader = SimulatedStore(self.store, lambda: Commit.DONE)
         self._trace, self._violation = trace, violation
-        self._restores, self._down = 0, None
+        self._restores, self.down = 0, None
         self._is_prepared = self._is_store_away = self._is_stopped = False
 
     def play(self):
@@ -100,40 +101,40 @@ class RestoreWorld(Cluster):
         lost_seconds = chance.uniform(2.2, BUSY_SECONDS)
         moments = [BUSY_SECONDS] * 2 + [BUSY_SECONDS + lost_seconds]  # Most are under way at one of the two.
         callers = [self.loop.start(self._make(transfer, chance.choice(moments))) for transfer in self.transfers]
-        await self._wait(BUSY_SECONDS)
+        await self.wait(BUSY_SECONDS)
         copy, self.backup = self.store.sqlite.serialize(), self.stored()
         self.note("operator", "makes a backup")
-        await self._wait(lost_seconds)
-        await chance.choice([self._restore_while_stopped, self._restore_under_them])(copy)
-        self._down = chance.choice([None, None, *BANKS])
-        await self._wait(chance.uniform(0, BUSY_SECONDS))
-        self.weather.is_calm, self._down = True, None
+        await self.wait(lost_seconds)
+        await chance.choice([self.restore_while_stopped, self.restore_under_them])(copy)
+        self.down = chance.choice([None, None, *BANKS])
+        await self.wait(chance.uniform(0, BUSY_SECONDS))
+        self.weather.is_calm, self.down = True, None
         await asyncio.wait(callers)
-        await self._wait_for_the_end()
-        await self._reconcile(chance.sample(URLS, 2), apply=True)
-        await self._reconcile(URLS, apply=True)
-        await self._reconcile(URLS, apply=True, no_others=True)
-        self.findings = await self._reconcile(URLS)
+        await self.wait_for_the_end()
+        await self.reconcile(chance.sample(URLS, 2), apply=True)
+        await self.reconcile(URLS, apply=True)
+        await self.reconcile(URLS, apply=True, no_others=True)
+        self.findings = await self.reconcile(URLS)
         audit(self)
 
     def stored(self):
         ids = [id for (id,) in self.store.sqlite.execute("SELECT id FROM tcc_transactions")]
         return {one.transaction.id: one.transaction for one in self.reader.load(ids)}
 
-    async def _restore_while_stopped(self, copy):
+    async def restore_while_stopped(self, copy, seconds=None):
         self._is_stopped = True
         for node in list(self.nodes):
             node.crash()
         self._go_back(copy)
-        await asyncio.sleep(self.chance.choice([0, 5, 100]))
+        await asyncio.sleep(self.chance.choice([0, 5, 100]) if seconds is None else seconds)
         self._is_stopped = False
         for _ in range(self.weather.nodes):
             self.start_node()
         self.counts["restore while stopped"] += 1
 
-    async def _restore_under_them(self, copy):
+    async def restore_under_them(self, copy):
         self._is_store_away = True
-        await self._wait(self.chance.choice([0, 2, 9]))
+        await self.wait(self.chance.choice([0, 2, 9]))
         self._go_back(copy)
         self._is_store_away = False
         self.counts["restore under a coordinator"] += 1
@@ -144,20 +145,20 @@ class RestoreWorld(Cluster):
         self._restores += 1
         self.keep_ticking()
 
-    async def _wait(self, seconds):
+    async def wait(self, seconds):
         """The coordinators' heartbeats go on meanwhile, even with no work."""
         for _ in range(steps := int(seconds) + 1):
             self.keep_ticking()
             await asyncio.sleep(seconds / steps)
 
-    async def _wait_for_the_end(self):
-        await self._wait(4)  # For stray copies of calls.
+    async def wait_for_the_end(self):
+        await self.wait(4)  # For stray copies of calls.
         for _ in range(CALM_SECONDS):
             if not self.store.survey().unsettled:
                 return
-            await self._wait(1)
+            await self.wait(1)
 
-    async def _reconcile(self, urls, **options):
+    async def reconcile(self, urls, **options):
         findings, body = [], {"urls": urls, **options}
         while body.get("cursor", True):
             status, page = await self.request("POST", "/v1/reconcile", body)
@@ -169,7 +170,7 @@ class RestoreWorld(Cluster):
             self.counts[f"found {finding['kind']}: {finding['action'] or finding['status']}"] += 1
         self.check(len({one["run"] for one in findings}) == len(findings), "found twice:", findings)
         if any(finding["status"] == "settling" for finding in findings):
-            await self._wait_for_the_end()
+            await self.wait_for_the_end()
         return findings
 
     async def _make(self, transfer, moment):
@@ -192,12 +193,14 @@ class RestoreWorld(Cluster):
         async def deliver():
             if restores != self._restores:
                 raise CallFailed("broken connection", "cut off")
+            if bank not in self.banks.participants:
+                return self.others(request)
             status, headers, body = self.banks.participants[bank].handle(name, request.headers, request.body)
             self.note("service", "answers", subject, status, body[:300].decode())
             return wire.response_from(status, {key.lower(): value for key, value in headers.items()}, body)
 
         self.note(node.name, "sends", subject)
-        passage = Passage(connects=False) if bank == self._down else self.weather.passage()
+        passage = Passage(connects=False) if bank == self.down else self.weather.passage()
         return await carry(self.loop, passage, deliver, request.timeout)
 
     def store_delays(self, node, work):
@@ -227,6 +230,8 @@ def _transfer(chance, id):
         return Transfer(id, kind, legs, options | {"mode": "machine", "machine": "move", "input": inputs})
     if kind == "open":
         return Transfer(id, kind, legs, options | {"open": True})
+    if kind != "tcc" and chance.random() < 0.3:
+        options["locks"] = ["till"]
     if kind == "chain":
         legs["b"]["inputs"] = {"amount": "a.opposite"}
         del legs["b"]["payload"]["amount"]

@@ -30,6 +30,7 @@ GROUPS = (
     "labels",
     "large",
     "recovery",
+    "reconcile",
     "waiting",
     "signals",
     "timers",

@@ -1,0 +1,316 @@
+"""Single stories of a store that goes back, on virtual time and with real participants."""
+
+import asyncio
+import inspect
+from functools import wraps
+
+import pytest
+
+from coordinator.core.inquiry import InquiryRules
+from coordinator.store import shared_settings
+from coordinator.transports import Response
+from tcc.participant import questions
+from tests.simulation.restores import URLS, RestoreWorld
+from tests.simulation.world import EPOCH, Violation
+from tests.support.ledger import headers_for
+
+NORTH, SOUTH, WEST = URLS
+OLD = "http://old/bank"  # It lacks the questions.
+PAYOUT = {"url": "http://old/bank/payout"}
+
+
+class Story(RestoreWorld):
+    def __init__(self):
+        super().__init__(0, None, EPOCH, Violation)
+        self.weather.is_calm, self.weather.nodes, self.weather.network_seconds = True, 1, 0.01
+        self.is_slow, self.other_calls, self.lack = True, [], Response(404)
+        self.banks._is_slow = lambda: self.is_slow
+        self.others = self._answer_as_old
+        self.start_node()
+
+    async def post(self, path, attempts=30, **body):
+        return await self.request("POST", f"/v1/transactions{path}", body, attempts)
+
+    async def show(self, id="t"):
+        return (await self.request("GET", f"/v1/transactions/{id}"))[1]
+
+    async def copy_then_go_on(self, *branches, **options):
+        """Returns a copy from when the slow branch was pending. The transaction has gone on since."""
+        await self.post("", id="t", branches=branches, wait=0.1, **{"timeout": 20} | options)
+        copy, self.is_slow = self.store.sqlite.serialize(), False
+        await self.wait(5)
+        return copy
+
+    async def restore(self, copy, seconds=100):
+        await self.restore_while_stopped(copy, seconds)
+        await self.wait(8)
+
+    def effects(self, id="t"):
+        found = self.banks.effects.items()
+        return {name: [phase for phase, _ in effects] for (of, _, name), effects in found if of == id}
+
+    async def found(self, *urls, **options):
+        return [(one["kind"], one["status"], one["action"]) for one in await self.reconcile(urls, **options)]
+
+    def _answer_as_old(self, request):
+        if request.operation.startswith("@"):
+            return self.lack
+        self.other_calls.append(request.operation)
+        return Response(200, b"{}")
+
+
+def story(test):
+    @wraps(test)
+    def play(**parameters):
+        world = Story()
+        try:
+            playing = world.loop.start(test(world, **parameters))
+            assert world.loop.run(playing.done, 10_000)
+        finally:
+            world.close()
+
+    play.__signature__ = inspect.Signature(list(inspect.signature(test).parameters.values())[1:])
+    return play
+
+
+def leg(name, url, **payload):
+    return {"name": name, "url": url, "payload": {"amount": 1, **payload}}
+
+
+def actions(view):
+    return [entry["action"] for entry in view["audit"]]
+
+
+@story
+async def test_a_half_confirmed_order_commits_long_after_its_timeout(world):
+    await world.post("", id="t", open=True, timeout=20, branches=[leg("a", NORTH), leg("b", SOUTH)])
+    copy, world.down = world.store.sqlite.serialize(), "south"
+    await world.post("/t/commit")
+    world.down = None
+    await world.restore(copy)
+    view = await world.show()
+    assert (view["state"], actions(view)) == ("committed", ["adopt"])
+    assert world.effects() == {"a": ["try", "confirm"], "b": ["try", "confirm"]}
+
+
+@story
+async def test_a_caller_cannot_commit_what_was_aborted_or_abort_what_was_committed(world):
+    for id in "ab":
+        await world.post("", id=id, open=True, timeout=900, branches=[leg("x", NORTH)])
+    copy = world.store.sqlite.serialize()
+    await world.post("/a/abort")
+    await world.post("/b/commit")
+    await world.restore(copy)
+    status, view = await world.post("/a/commit", attempts=1)
+    assert (status, view["reason"]["code"]) == (409, "aborted_earlier")
+    assert (await world.post("/b/abort", attempts=1))[1]["code"] == "already_committed"
+
+
+@pytest.mark.parametrize("page_bytes", [10**5, 200])
+@story
+async def test_a_committed_saga_is_not_compensated(world, page_bytes, monkeypatch):
+    monkeypatch.setattr(questions, "PAGE_BYTES", page_bytes)
+    steps = leg("a", NORTH, slow=True), {"name": "nap", "sleep": 1}, leg("b", NORTH), leg("c", SOUTH)
+    await world.post("", id="first", mode="saga", locks=["till"], wait=0.1, branches=[leg("a", WEST, slow=True)])
+    await world.restore(await world.copy_then_go_on(*steps, mode="saga", locks=["till"]))
+    view = await world.show()
+    assert (view["state"], actions(view)) == ("committed", ["adopt"])
+    assert view["branches"][-1]["result"] == {"opposite": -1}
+    assert world.effects() == {name: ["try"] for name in "abc"}
+
+
+@story
+async def test_only_the_transactions_of_a_silent_participant_wait_and_they_say_so(world):
+    await world.post("", id="t", open=True, timeout=20, branches=[leg("a", NORTH), leg("b", SOUTH)])
+    await world.post("", id="other", open=True, timeout=20, branches=[leg("a", NORTH)])
+    world.down = "south"
+    await world.restore(world.store.sqlite.serialize())
+    view = await world.show()
+    [question] = view["questions"]
+    assert (view["state"], view["stuck"], question["name"]) == ("running", True, "@ask:b")
+    assert "`resolve` this question" in question["last_error"]
+    assert (await world.show("other"))["state"] == "aborted"
+    assert await world.post("/t/abort", attempts=1) == (None, None)
+    await world.post("/t/resolve", branch="@ask:b", note="it is gone for good")
+    view = await world.show()
+    assert (view["state"], actions(view)) == ("aborting", ["resolve"])
+
+
+@story
+async def test_a_question_follows_the_repair_of_its_branch(world):
+    await world.post("", id="t", open=True, timeout=900, branches=[leg("a", NORTH)])
+    copy = world.store.sqlite.serialize()
+    await world.post("/t/commit")
+    world.down, world.banks.participants["moved"] = "north", world.banks.participants["north"]
+    await world.restore(copy)
+    await world.post("/t/retry", branch="a", url="http://moved/bank")
+    await world.wait(2)
+    assert (await world.show())["state"] == "committed"
+
+
+@pytest.mark.parametrize(
+    ("reply", "state"),
+    [
+        *((Response(status, b"{}"), "aborted") for status in (200, 302, 400, 403, 404, 405, 500, 501)),
+        *((Response(status), "running") for status in (429, 502, 503)),
+        (Response(200, b"<html>We will be back"), "running"),
+    ],
+)
+@story
+async def test_a_participant_that_lacks_the_question_is_treated_as_before(world, reply, state):
+    world.lack = reply
+    await world.post("", id="t", open=True, timeout=20, branches=[leg("a", OLD)])
+    await world.restore(world.store.sqlite.serialize())
+    assert (await world.show())["state"] == state
+
+
+@story
+async def test_a_coordinator_that_joins_a_running_one_asks_nothing(world, monkeypatch):
+    monkeypatch.setattr(InquiryRules, "ask", None)
+    await world.post("", id="t", open=True, timeout=900, branches=[leg("a", NORTH)])
+    world.start_node()
+    await world.wait(4)
+    world.nodes[0].crash()
+    world.nodes[-1].process.pause()  # The one that the cluster has started in its place.
+    assert (await world.post("/t/commit"))[0] == 200
+
+
+@story
+async def test_a_payout_that_may_have_been_made_is_not_made_again(world):
+    steps = leg("a", NORTH, slow=True), leg("b", SOUTH), {"name": "pay", "action": PAYOUT, "compensate": None}
+    await world.restore(await world.copy_then_go_on(*steps, mode="saga", timeout=900))
+    view = await world.show()
+    assert (view["stuck"], view["branches"][-1]["needs_operator"], world.other_calls) == (True, True, ["action"])
+    assert (await world.post("/t/branches/pay/complete", result=1))[1]["state"] == "committed"
+
+
+@story
+async def test_a_lost_signal_is_asked_for_again_and_does_not_time_out(world):
+    steps = [leg("a", NORTH), {"name": "approval", "signal": "ok", "timeout": 10}, leg("b", SOUTH)]
+    await world.post("", id="t", mode="saga", branches=steps, wait=0.5)
+    copy = world.store.sqlite.serialize()
+    await world.post("/t/signals/ok", data=1)
+    await world.wait(1)
+    await world.restore(copy)
+    view = await world.show()
+    assert (view["state"], view["stuck"]) == ("running", True)
+    await world.post("/t/signals/ok", data=1)
+    await world.wait(1)
+    view = await world.show()
+    assert (view["state"], view["stuck"], world.effects()) == ("committed", False, {"a": ["try"], "b": ["try"]})
+
+
+@story
+async def test_an_abort_waits_for_a_person_if_it_cannot_reach_a_step_that_ran(world):
+    steps = leg("a", NORTH, slow=True), leg("b", OLD), leg("c", SOUTH, refuses=True)
+    await world.restore(await world.copy_then_go_on(*steps, mode="saga"))
+    view = await world.show()
+    [held] = view["questions"]
+    assert (view["state"], view["stuck"], "'b' took effect" in held["last_error"]) == ("aborting", True, True)
+    await world.post("/t/resolve", branch=held["name"], note="b was compensated")
+    await world.wait(1)
+    assert (await world.show())["state"] == "aborted"
+
+
+async def lose(world, *branches, commit_without=None, **options):
+    """Starts a transaction after the copy, and restores that copy while it is held."""
+    await world.show("nothing")
+    copy = world.store.sqlite.serialize()
+    await world.post("", id="t", branches=branches, wait=0.5, **options)
+    if commit_without:
+        world.down = commit_without
+        await world.post("/t/commit")
+        world.down = None
+    await world.restore(copy, 0)
+
+
+@story
+async def test_a_hold_is_not_cancelled_if_a_participant_that_was_not_asked_may_have_confirmed(world):
+    await lose(world, leg("a", NORTH), leg("b", SOUTH), open=True, commit_without="south")
+    assert await world.found(SOUTH, WEST, apply=True) == [("open_hold", "person", None)]
+    assert await world.found(*URLS) == [("open_hold", "provable", "confirm")]
+    assert world.effects()["b"] == ["try"]
+    [finding] = await world.reconcile(URLS, apply=True)
+    settlement = await world.show(finding["settled_by"])
+    assert (settlement["state"], settlement["undo_of"], actions(settlement)) == ("committed", "t", ["reconcile"])
+    assert (world.effects()["b"], await world.found(*URLS)) == (["try", "confirm"], [])
+
+
+@story
+async def test_the_holds_of_an_open_transaction_are_cancelled_only_on_the_operators_word(world):
+    await lose(world, leg("a", NORTH), open=True)
+    assert await world.found(*URLS, apply=True) == [("open_hold", "person", None)]
+    assert await world.found(*URLS, apply=True, no_others=True) == [("open_hold", "settled", "cancel")]
+    assert world.effects() == {"a": ["try", "cancel"]}
+
+
+@pytest.mark.parametrize(
+    ("run", "age_days", "expected"),
+    [
+        ("OURS002" + "0" * 22, 1, ("settled", "cancel")),
+        ("OURS003" + "0" * 22, 1, ("person", None)),  # Its third branch is elsewhere.
+        ("OURS002" + "0" * 22, 8, ("person", None)),  # It may have been purged.
+        ("OURS002" + "0" * 22, -1, ("person", None)),  # A coordinator on a copy of the store made it.
+        ("fffffff002" + "0" * 22, 1, ("foreign", None)),
+        ("0" * 24, 1, ("person", None)),
+    ],
+)
+@story
+async def test_only_this_stores_lost_holds_are_cancelled(world, run, age_days, expected, monkeypatch):
+    await world.show("nothing")
+    monkeypatch.setattr("tests.support.ledger.time.time", world.now)
+    shared_settings.register(world.reader, world.settings, is_server=True, is_new_store=True)
+    for name, bank in ("a", "north"), ("b", "south"):
+        identity = {"run": run.replace("OURS", world.nodes[0].engine.origin), "branch": name, "age_days": age_days}
+        world.banks.participants[bank].handle("try", headers_for("try", "t", **identity), b'{"amount": 1}')
+    assert await world.found(*URLS, apply=True) == [("open_hold", *expected)]
+    assert world.effects() == {name: ["try", "cancel"] if expected[1] else ["try"] for name in "ab"}
+
+
+@story
+async def test_a_lost_saga_is_listed_unless_all_of_its_steps_are_done(world):
+    await world.show("nothing")
+    copy = world.store.sqlite.serialize()
+    await world.post("", id="whole", mode="saga", branches=[leg("a", NORTH), leg("b", SOUTH)])
+    await world.post("", id="half", mode="saga", wait=1, branches=[leg("a", NORTH), leg("b", SOUTH, slow=True)])
+    await world.restore(copy)
+    [finding] = await world.reconcile(URLS, apply=True, no_others=True)
+    assert (finding["transaction_id"], finding["kind"], finding["status"]) == ("half", "lost_saga", "person")
+
+
+@story
+async def test_a_restored_participant_gets_its_confirm_again_and_its_lost_hold_is_listed(world):
+    rows = world.banks.participants["north"].backend.rows
+    await world.post("", id="t", open=True, branches=[leg("a", NORTH)])
+    copy = dict(rows)
+    await world.post("/t/commit")
+    await world.post("", id="held", open=True, timeout=900, branches=[leg("a", NORTH), leg("b", SOUTH)])
+    await world.post("", id="paid", mode="saga", branches=[leg("a", NORTH)])
+    rows.clear()
+    rows.update(copy)
+    findings = {one["transaction_id"]: (one["kind"], one["status"]) for one in await world.reconcile(URLS, apply=True)}
+    assert findings == {"t": ("open_hold", "settled"), "held": ("lost_hold", "person"), "paid": ("lost_hold", "person")}
+    assert [row.state for row in rows.values()] == ["confirmed"]
+
+
+@story
+async def test_live_traffic_gives_no_finding(world):
+    async def traffic(number):
+        await asyncio.sleep(number / 20)
+        branches = [leg("a", NORTH), leg("b", SOUTH, refuses=number % 3 == 0)]
+        await world.post("", id=f"t{number}", mode=("tcc", "saga")[number % 2], branches=branches)
+        await world.post(f"/t{number}/undo")
+
+    callers = [world.loop.start(traffic(number)) for number in range(30)]
+    while not all(caller.done() for caller in callers):
+        assert await world.found(*URLS, apply=True, no_others=True) == []
+
+
+@pytest.mark.parametrize(("url", "code"), [(OLD, "no_questions"), (SOUTH, "no_answer"), ("ftp://x", "invalid_url")])
+@story
+async def test_a_participant_that_does_not_answer_stops_the_comparison(world, url, code):
+    await lose(world, leg("a", NORTH), open=True)
+    world.down = "south"
+    body = {"urls": [NORTH, url], "apply": True, "no_others": True}
+    assert (await world.request("POST", "/v1/reconcile", body))[1]["code"] == code
+    assert world.effects() == {"a": ["try"]}
