@@ -148,21 +148,18 @@ class Inbox:
 
     def _handle_new(self, message: Message, session: Any) -> str | None:
         """Handle a first delivery. Returns the id of the dead letter, if the message became one."""
-        found = self._records.add(session.connection(), message.id or "", message)
+        found, must_wait = self._records.add_new(session, message, _key(message))
         if found is not Deduplication.NEW:
             return self._park_if_reused(session, found, message)
-        id = storable(message.id or "")
-        if self._first_waiting(_key(message), session) is not None:
-            self._store(session, id, message, 0, READY, None)
+        if must_wait:
+            self._store(session, storable(message.id or ""), message, 0, READY, None)
         else:
             self._run(session, message)
         return None
 
     def _run(self, session: Any, message: Message) -> None:
         self._handle(session, message)
-        # PostgreSQL turns the commit into a silent rollback after an error that the handler swallowed. The check is an
-        # insert, because under SERIALIZABLE a read would conflict with the records of other messages.
-        if self._records.add_id(session.connection(), message.id or ""):
+        if not self._records.has_lasted(session, message.id or ""):
             raise TransactionBroken
 
     def _add_to_backlog(self, message: Message, attempts: int, due_at: float | None, error: str | None) -> None:

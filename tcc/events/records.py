@@ -6,18 +6,23 @@ A message has two rows: one for its id, and one for its id together with its con
 import hashlib
 import time
 from enum import Enum, auto
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
+from sqlalchemy.exc import IntegrityError
 
 from tcc import sql
+from tcc.database import checked_connection, direct
 from tcc.events.brokers import Message
 from tcc.events.event import KEY_HEADER, SAGA_HEADER
-from tcc.events.tables import HORIZONS, inbox, storable
+from tcc.events.tables import HORIZONS, backlog, inbox, storable
 
 PURGE_ROWS = 500
 CLOCK_MARGIN_SECONDS = 86_400  # A publisher's clock may be ahead of ours.
 
+_PSYCOPG_IN_TRANSACTION = 2  # psycopg.pq.TransactionStatus.INTRANS
 _CONTENT_DIGITS = 39  # 128 bits, in decimal digits, because every collation sorts those in the same order.
 
 
@@ -25,6 +30,11 @@ class Deduplication(Enum):
     NEW = auto()
     DUPLICATE = auto()
     REUSED_ID = auto()
+
+
+class _Statements(NamedTuple):
+    insert_both: str
+    find_waiting: str
 
 
 class Records:
@@ -38,17 +48,38 @@ class Records:
 
     def add(self, connection: sa.Connection, id: str, message: Message) -> Deduplication:
         """Record the message under `id`, and say whether it was known."""
-        prefix, content = _id_digest(id), _content_digest(message)
         is_new_id = self.add_id(connection, id)
-        is_new_content = self._insert(connection, prefix + content)
-        if is_new_id:
-            return Deduplication.NEW
-        if not is_new_content:
-            return Deduplication.DUPLICATE
-        contents = inbox.c.id.between(prefix + "0" * _CONTENT_DIGITS, prefix + "9" * _CONTENT_DIGITS)
-        other = sa.select(inbox.c.id).where(self._mine, contents, inbox.c.id != prefix + content).limit(1)
-        # An id with no content row comes from an earlier release, which did not record content.
-        return Deduplication.REUSED_ID if connection.execute(other).first() else Deduplication.DUPLICATE
+        is_new_content = self._insert(connection, _id_digest(id) + _content_digest(message))
+        return Deduplication.NEW if is_new_id else self._kind_of_repeat(connection, id, message, is_new_content)
+
+    def add_new(self, session: Any, message: Message, key: str | None) -> tuple[Deduplication, bool]:
+        """`add` for a first delivery, in as few round trips as can be. Also says if a message with `key` is waiting."""
+        connection, checked = checked_connection(session)
+        dialect, id = connection.dialect, message.id or ""
+        insert_both, find_waiting = _statements(dialect, connection.schema_for_object(inbox))
+        ids = {"id": storable(id), "content": _id_digest(id) + _content_digest(message)}
+        values = {"subscriber": self._subscriber, "now": time.time(), "key": key, **ids}
+        if dialect.name == "postgresql":
+            inserted = dict(map(tuple, direct.rows_of(connection, checked(insert_both), values)))
+            if ids["id"] in inserted:
+                return Deduplication.NEW, inserted[ids["id"]]
+            return self._kind_of_repeat(connection, id, message, ids["content"] in inserted), False
+        try:
+            direct.execute(connection, checked(insert_both), values)
+        except IntegrityError:  # Neither row went in.
+            if (found := self.add(connection, id, message)) is not Deduplication.NEW:
+                return found, False
+        return Deduplication.NEW, key is not None and bool(direct.rows_of(connection, find_waiting, values))
+
+    def has_lasted(self, session: Any, id: str) -> bool:
+        """Whether the transaction that recorded the id can still commit, whatever errors a handler caught."""
+        connection, checked = checked_connection(session)
+        checked("INSERT")  # The guard knows of every rollback on SQLite and through psycopg.
+        driver: Any = connection.connection.driver_connection
+        if connection.dialect.driver == "psycopg":  # After an error, PostgreSQL would turn the commit into a rollback.
+            return bool(driver.pgconn.transaction_status == _PSYCOPG_IN_TRANSACTION)
+        # An insert, because under SERIALIZABLE a read would conflict with the records of other messages.
+        return connection.dialect.name == "sqlite" or not self.add_id(connection, id)
 
     def add_id(self, connection: sa.Connection, id: str) -> bool:
         """Record the id alone, and say whether it was new."""
@@ -67,6 +98,17 @@ class Records:
             connection.execute(by_id, [{"message": row.id} for row in rows])
         return len(rows)
 
+    def _kind_of_repeat(
+        self, connection: sa.Connection, id: str, message: Message, is_new_content: bool
+    ) -> Deduplication:
+        prefix, content = _id_digest(id), _content_digest(message)
+        if not is_new_content:
+            return Deduplication.DUPLICATE
+        contents = inbox.c.id.between(prefix + "0" * _CONTENT_DIGITS, prefix + "9" * _CONTENT_DIGITS)
+        other = sa.select(inbox.c.id).where(self._mine, contents, inbox.c.id != prefix + content).limit(1)
+        # An id with no content row comes from an earlier release, which did not record content.
+        return Deduplication.REUSED_ID if connection.execute(other).first() else Deduplication.DUPLICATE
+
     def _advance_horizon(self, connection: sa.Connection, moment: float) -> None:
         sql.insert_if_absent(connection, inbox, {"subscriber": HORIZONS, "id": self._subscriber, "received_at": moment})
         connection.execute(inbox.update().where(self._horizon, inbox.c.received_at < moment).values(received_at=moment))
@@ -74,6 +116,17 @@ class Records:
     def _insert(self, connection: sa.Connection, id: str) -> bool:
         record = {"subscriber": self._subscriber, "id": id, "received_at": time.time()}
         return sql.insert_if_absent(connection, inbox, record)
+
+
+@lru_cache(maxsize=256)
+def _statements(dialect: sa.Dialect, schema: str | None) -> _Statements:
+    records, waiting = (direct.table_name(dialect, schema, table) for table in (inbox, backlog))
+    find = f"SELECT 1 FROM {waiting} WHERE subscriber = :subscriber AND ordering_key = :key LIMIT 1"
+    rows = "(:subscriber, :id, :now), (:subscriber, :content, :now)"
+    insert = f"INSERT INTO {records} (subscriber, id, received_at) VALUES {rows}"
+    if dialect.name == "postgresql":
+        insert += f" ON CONFLICT DO NOTHING RETURNING id, EXISTS ({find})"
+    return _Statements(insert, find)
 
 
 def _id_digest(id: str) -> str:
