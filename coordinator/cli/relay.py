@@ -18,8 +18,6 @@ from tcc.events import Relay, run
 def relay(database: str, broker: str | None, url: str | None, ca_file: str | None) -> None:
     """Deliver the messages in a service's outbox, until stopped. Several relays may run."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    # The relay reports a lost connection in one line; the AMQP client would add a traceback for each attempt.
-    logging.getLogger("aiormq").setLevel(logging.CRITICAL)
     with service_database(database) as engine:
         try:
             worker = Relay(engine, broker=broker, coordinator=Client(url, retry_for=0, ca_file=ca_file))

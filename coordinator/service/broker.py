@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from functools import cached_property, partial
 
 from coordinator.core.events import Replied, Reply
@@ -18,12 +19,12 @@ from tcc import protocol
 from tcc.errors import RequestError
 from tcc.events.brokers import Delivery, Message, Queue, open_broker
 from tcc.events.calls import REPLY_QUEUE, Correlation, header, is_genuine_reply
-from tcc.events.consumer import Consumer
+from tcc.events.consumer import Consumer, Handle
 from tcc.events.event import SAGA_QUEUE
 from tcc.events.workers import Worker
 from tcc.questions import QUESTIONS
 
-REPLY_THREADS = 32  # Each waits for a commit, which the others share.
+REPLY_THREADS = 32  # They repeat the replies that could not be stored at the first attempt.
 PURGE_SECONDS = 30.0
 
 _BAD_SIGNATURE = "the reply's signature is missing or wrong; coordinator and participant need the same TCC_SECRET"
@@ -46,7 +47,7 @@ class BrokerLink:
     async def start(self, engine: Engine) -> list[tuple[str, float, Callable[[], Awaitable[None]]]]:
         jobs: list[tuple[str, float, Callable[[], Awaitable[None]]]] = []
         if self._settings.broker:
-            self._consume(engine, "the reply queue", REPLY_QUEUE, partial(_take_reply, engine), REPLY_THREADS)
+            self._consume(engine, "the reply queue", REPLY_QUEUE, partial(_take_reply, engine), REPLY_THREADS, True)
         if timeout := self._settings.saga_timeout:
             self._consume(
                 engine, "the saga listener", SAGA_QUEUE, partial(choreography.take_report, engine, timeout), 2
@@ -60,12 +61,18 @@ class BrokerLink:
     async def stop(self) -> None:
         await asyncio.gather(*(asyncio.to_thread(worker.stop) for worker in self._workers))
 
-    def _consume(self, engine: Engine, label: str, queue: str, take: Callable[[Delivery], None], threads: int) -> None:
+    def _consume(
+        self, engine: Engine, label: str, queue: str, take: Handle, threads: int, never_blocks: bool = False
+    ) -> None:
         broker = open_broker(self._settings.broker)
-        self._workers.append(Consumer(label, broker, Queue(queue), take, threads, check_ready=engine.store.now))
+        self._workers.append(Consumer(label, broker, Queue(queue), take, threads, engine.store.now, never_blocks))
 
 
-def _take_reply(engine: Engine, delivery: Delivery) -> None:
+def _take_reply(engine: Engine, delivery: Delivery) -> Future[None]:
+    return asyncio.run_coroutine_threadsafe(_store_reply(engine, delivery), engine.loop)
+
+
+async def _store_reply(engine: Engine, delivery: Delivery) -> None:
     """Returns once the reply's effect is durable. One that cannot be used is dropped: its call is simply repeated."""
     message = delivery.message
     call = Correlation.parse(message.correlation_id)
@@ -78,7 +85,7 @@ def _take_reply(engine: Engine, delivery: Delivery) -> None:
     response = Response(int(status), body, header(message, "Retry-After"), header(message, protocol.CHILDREN_HEADER))
     response.receipt = header(message, protocol.RECEIPT_HEADER) or None
     try:
-        asyncio.run_coroutine_threadsafe(_apply_reply(engine, call, message, response), engine.loop).result()
+        await _apply_reply(engine, call, message, response)
     except RequestError as error:
         if error.code not in _DROPPED:
             raise

@@ -2,8 +2,11 @@
 
 import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 
 from tcc import arguments
@@ -13,11 +16,15 @@ from tcc.events.workers import STOP_SECONDS, Job, Worker
 
 _RECEIVE_SECONDS = 0.1
 
-_Lane = deque[tuple[Subscription, Delivery]]
+Handle = Callable[[Delivery], Future[None] | None]
+_Lane = deque[tuple[Subscription, Delivery, Exception | None]]  # With why the first attempt failed, if it is over.
 
 
 class Consumer(Worker):
     """Handles the messages of one key in sequence, in a lane. If `handle` raises, it is called again after a pause.
+
+    `handle` may return a future instead of waiting for it, if order does not matter. The message is then acknowledged
+    when the future is done. If `handle` always returns at once, `never_blocks` saves the hop to a lane's thread.
 
     A quorum queue drops a message that was requeued too often. So nothing is received until `check_ready` passes, and
     a consumer that is stopping first handles the messages that were requeued before.
@@ -28,9 +35,10 @@ class Consumer(Worker):
         label: str,
         broker: Broker,
         queue: Queue,
-        handle: Callable[[Delivery], None],
+        handle: Handle,
         threads: int,
         check_ready: Callable[[], object] = lambda: None,
+        never_blocks: bool = False,
     ) -> None:
         arguments.require_count("threads", threads)
         super().__init__(label)
@@ -38,6 +46,8 @@ class Consumer(Worker):
         self._queue = queue
         self._handle = handle
         self._check_ready = check_ready
+        self._never_blocks = never_blocks
+        self._unfinished: set[Future[None]] = set()
         self._thread_count = threads
         self._subscription: Subscription | None = None
         self._lanes_lock = threading.Lock()
@@ -55,6 +65,9 @@ class Consumer(Worker):
             self._new_lanes.put(None)
 
     def _close(self) -> None:
+        deadline = time.monotonic() + STOP_SECONDS
+        while self._unfinished and time.monotonic() < deadline:
+            time.sleep(0.005)
         if self._subscription is not None:
             draining = threading.Thread(target=self._drain, args=[self._subscription], name=self.label, daemon=True)
             draining.start()
@@ -68,10 +81,10 @@ class Consumer(Worker):
             with self._lanes_lock:
                 lanes = [list(lane) for lane in self._lanes.values()]
             for lane in lanes:
-                for source, delivery in lane:
+                for source, delivery, _ in lane:
                     if not (source is self._subscription and delivery.is_counted):
                         break
-                    self._handle(delivery)
+                    self._handle_and_wait(delivery)
                     source.acknowledge(delivery)
         except Exception as error:
             self._report(error, 1)
@@ -85,18 +98,24 @@ class Consumer(Worker):
             self._subscription = self._broker.subscribe(self._queue)
         subscription = self._subscription
         try:
-            self._enqueue(subscription, subscription.receive(_RECEIVE_SECONDS))
+            deliveries = subscription.receive(_RECEIVE_SECONDS)
         except BrokerUnavailable:
             self._unsubscribe()
             raise
+        if not self._never_blocks:
+            self._enqueue(subscription, deliveries)
+            return 0
+        for delivery in deliveries:
+            if error := self._first_attempt(subscription, delivery):
+                self._enqueue(subscription, [delivery], error)
         return 0
 
-    def _enqueue(self, subscription: Subscription, deliveries: list[Delivery]) -> None:
+    def _enqueue(self, subscription: Subscription, deliveries: list[Delivery], error: Exception | None = None) -> None:
         for delivery in deliveries:
             key = delivery.message.headers.get(KEY_HEADER) or object()
             with self._lanes_lock:
                 lane = self._lanes.setdefault(key, deque())
-                lane.append((subscription, delivery))
+                lane.append((subscription, delivery, error))
                 if len(lane) == 1:
                     self._new_lanes.put((key, lane))
 
@@ -119,16 +138,50 @@ class Consumer(Worker):
                     self._lanes.pop(key, None)
                     return 0
 
-    def _settle(self, subscription: Subscription, delivery: Delivery) -> bool:
+    def _settle(self, subscription: Subscription, delivery: Delivery, error: Exception | None) -> bool:
         """Handle and acknowledge one message, with retries. Returns False if the consumer is stopping."""
+        if error is None and self._is_current(subscription):
+            error = self._first_attempt(subscription, delivery)
+            if error is None:
+                return True
         failures = 0
-        # If the subscription has ended, the broker redelivers its messages in order to the next one.
-        while subscription is self._subscription and not self._stopping.is_set():
+        while error is not None:
+            failures += 1
+            self._stopping.wait(self._report(error, failures))
+            if not self._is_current(subscription):
+                break
             try:
-                self._handle(delivery)
+                self._handle_and_wait(delivery)
                 subscription.acknowledge(delivery)
                 return True
-            except Exception as error:
-                failures += 1
-                self._stopping.wait(self._report(error, failures))
+            except Exception as raised:
+                error = raised
         return not self._stopping.is_set()
+
+    def _is_current(self, subscription: Subscription) -> bool:
+        """If the subscription has ended, the broker redelivers its messages in order to the next one."""
+        return subscription is self._subscription and not self._stopping.is_set()
+
+    def _first_attempt(self, subscription: Subscription, delivery: Delivery) -> Exception | None:
+        try:
+            if (future := self._handle(delivery)) is None:
+                subscription.acknowledge(delivery)
+                return None
+        except Exception as error:
+            return error
+        self._unfinished.add(future)
+        future.add_done_callback(partial(self._finish, subscription, delivery))
+        return None
+
+    def _finish(self, subscription: Subscription, delivery: Delivery, future: Future[None]) -> None:
+        try:
+            future.result()
+            subscription.acknowledge(delivery)
+        except Exception as error:
+            self._enqueue(subscription, [delivery], error)
+        finally:
+            self._unfinished.discard(future)
+
+    def _handle_and_wait(self, delivery: Delivery) -> None:
+        if future := self._handle(delivery):
+            future.result()

@@ -1,8 +1,11 @@
 """Serves a `Participant` from a queue: the same handlers and barrier as over HTTP."""
 
 import asyncio
+import threading
 from collections.abc import Iterable
+from concurrent.futures import Future
 from contextlib import nullcontext
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Self
 
 from tcc import arguments, protocol
@@ -51,19 +54,42 @@ class QueueServer(Consumer):
     def _open(self) -> Iterable[Job]:
         if self._participant.is_async and self._loop is None:
             raise TypeError(f"participant {self._participant.name} is async: use `async with QueueServer(...)`")
+        self._replies: SimpleQueue[tuple[Message, Future[None]] | None] = SimpleQueue()
+        # Not a job: it has to outlive the handlers that are still running when the server stops.
+        threading.Thread(target=self._publish_replies, args=[self._replies], name=self.label, daemon=True).start()
         return super()._open()
 
-    def _serve(self, delivery: Delivery) -> None:
+    def _close(self) -> None:
+        super()._close()
+        self._replies.put(None)
+
+    def _serve(self, delivery: Delivery) -> Future[None] | None:
         call = delivery.message
         status, headers, body = self._answer(call)
         if not call.reply_to:
             log.error("%s: message %r has no reply_to, so its answer %d goes nowhere", self.label, call.id, status)
-            return
-        [reason] = self._broker.publish([reply_message(call, status, headers, body, self._participant.secrets)])
-        if reason == UNROUTABLE:  # The coordinator calls again, and the barrier replays the answer.
-            log.error("%s: the reply queue %r does not exist", self.label, call.reply_to)
-        elif reason:
-            raise BrokerUnavailable(reason)
+            return None
+        published: Future[None] = Future()
+        self._replies.put((reply_message(call, status, headers, body, self._participant.secrets), published))
+        return published
+
+    def _publish_replies(self, replies: SimpleQueue[tuple[Message, Future[None]] | None]) -> None:
+        """Publish together whatever was answered while the broker confirmed the previous replies."""
+        while all(taken := [replies.get(), *(replies.get() for _ in range(replies.qsize()))]):
+            batch = [reply for reply in taken if reply]
+            try:
+                reasons = self._broker.publish([message for message, _ in batch])
+            except Exception as error:
+                for _, published in batch:
+                    published.set_exception(error)
+                continue
+            for (message, published), reason in zip(batch, reasons, strict=True):
+                if reason == UNROUTABLE:  # The coordinator calls again, and the barrier replays the answer.
+                    log.error("%s: the reply queue %r does not exist", self.label, message.route)
+                if reason in (None, UNROUTABLE):
+                    published.set_result(None)
+                else:
+                    published.set_exception(BrokerUnavailable(reason))
 
     def _answer(self, call: Message) -> CallReply:
         method = header(call, METHOD_HEADER) or header(call, protocol.OPERATION_HEADER)

@@ -1,4 +1,4 @@
-"""The outbox relay against the bare AMQP client. Alone: `python -m tests.benchmarks.relay`."""
+"""The outbox relay against a bare AMQP client, aio-pika. Alone: `python -m tests.benchmarks.relay`."""
 
 import asyncio
 import random
@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from tcc import events, exact_json
 from tcc.events import Relay, outbox, tables
 from tcc.events.brokers import Queue, open_broker
-from tcc.events.brokers.amqp import EXCHANGE
+from tcc.events.brokers.amqp_publisher import EXCHANGE
 from tcc.protocol import format_time, new_id
 from tests.support.broker import RabbitMQServer
 from tests.support.databases import MariaDBServer, PostgresServer

@@ -90,5 +90,5 @@ def open_broker(url: str | None = None) -> Broker:
     try:
         from tcc.events.brokers.amqp import AMQPBroker
     except ImportError:
-        raise BrokerURLError("aio-pika is not installed; it comes with the toolkit's extra [amqp]") from None
+        raise BrokerURLError("pika is not installed; it comes with the toolkit's extra [amqp]") from None
     return AMQPBroker(url)

@@ -1,44 +1,40 @@
-"""RabbitMQ, through aio-pika on an event loop of its own."""
+"""RabbitMQ, through pika on an event loop of its own."""
 
 import asyncio
 import concurrent.futures
 import contextlib
+import logging
 import queue as queues
 import threading
-from collections.abc import Coroutine, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from itertools import takewhile
 from typing import Any, TypeVar
 
-import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractExchange, AbstractIncomingMessage, AbstractQueue
-from aio_pika.exceptions import ChannelNotFoundEntity, DeliveryError, PublishError
-from yarl import URL
+from pika.exceptions import ChannelClosedByBroker
+from pika.spec import NOT_FOUND
 
-from tcc.events.brokers import PREFETCH, UNROUTABLE, BrokerUnavailable, BrokerURLError, Delivery, Message, Queue
+from tcc.events.brokers import PREFETCH, BrokerUnavailable, Delivery, Message, Queue
+from tcc.events.brokers.amqp_link import Link, read_url
+from tcc.events.brokers.amqp_publisher import EXCHANGE, Publisher
 from tcc.loops import new_event_loop
 
-EXCHANGE = "tcc.events"
-
-_CONNECT_SECONDS = 10
 _OPERATION_SECONDS = 30  # A broker that is short of memory or disk stops reading, and sends no error.
-_CLOSE_SECONDS = 2
-_MAX_HEADER_CHARACTERS = 100_000  # Headers travel in one frame, of 128 KiB.
-_HEARTBEAT_SECONDS = "10"  # A lost consumer's queue goes to another consumer after one to two of these intervals.
+_GATHER_SECONDS = 0.005  # Acknowledgements wait this long for others. Nothing waits for them but the broker's prefetch.
 
 T = TypeVar("T")
+
+# Callers report a lost connection in one line. pika would add several tracebacks for each attempt.
+if not (_pika_log := logging.getLogger("pika")).level:
+    _pika_log.setLevel(logging.CRITICAL)
 
 
 class AMQPBroker:
     def __init__(self, url: str) -> None:
-        try:
-            self._url = URL(url)
-            if not self._url.host:
-                raise ValueError
-        except ValueError:
-            raise BrokerURLError("the broker's URL is malformed; escape special characters in its password") from None
-        self._url = self._url.update_query(heartbeat=self._url.query.get("heartbeat", _HEARTBEAT_SECONDS))
+        self._parameters = read_url(url)
         self._starting = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._publisher: tuple[AbstractConnection, AbstractChannel, AbstractExchange] | None = None
+        self._publisher: Publisher | None = None
 
     def declare(self, queue: Queue) -> None:
         self.run(self._declare_alone(queue))
@@ -53,7 +49,7 @@ class AMQPBroker:
         with self._starting:
             loop, self._loop = self._loop, None
         if loop is not None:
-            asyncio.run_coroutine_threadsafe(self._drop_publisher(), loop).result()
+            asyncio.run_coroutine_threadsafe(self._drop(self._publisher), loop).result()
             loop.call_soon_threadsafe(loop.stop)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -61,110 +57,147 @@ class AMQPBroker:
             if self._loop is None:
                 self._loop, self._connecting = new_event_loop(), asyncio.Lock()
                 threading.Thread(target=_serve, args=[self._loop], name="tcc-amqp", daemon=True).start()
-            future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, _OPERATION_SECONDS), self._loop)
+            future = asyncio.run_coroutine_threadsafe(_in_time(work), self._loop)
         try:
             return future.result()
         except (Exception, concurrent.futures.CancelledError) as error:
-            # The client fails whatever is waiting with the cause of the closure, which can be of any class.
-            cause = str(error) or type(error).__name__
-            raise BrokerUnavailable(f"the broker at {self._url.host}:{self._url.port or 5672}: {cause}") from None
+            # Whatever is waiting fails with the cause of the closure, which can be of any class.
+            address = f"{self._parameters.host}:{self._parameters.port}"
+            raise BrokerUnavailable(f"the broker at {address}: {str(error) or repr(error)}") from None
 
-    async def _connect(self) -> AbstractConnection:
-        connection = aio_pika.Connection(self._url)
+    @contextlib.asynccontextmanager
+    async def _new_link(self) -> AsyncIterator[Link]:
+        """The link stays open, unless the block fails."""
+        link = Link()
         try:
-            await connection.connect(timeout=_CONNECT_SECONDS)
+            await link.open(self._parameters)
+            yield link
         except BaseException:
-            await _close(connection)  # Otherwise the garbage collector closes it in some other thread, and warns.
+            await link.close()
             raise
-        return connection
 
     async def _declare_alone(self, queue: Queue) -> None:
-        async with await self._connect() as connection:
-            await _declare(connection, queue)
+        async with self._new_link() as link:
+            await _declare(link, queue)
+        await link.close()
 
     async def _subscribe(self, queue: Queue) -> "_Subscription":
         # Use a separate connection: the broker blocks one that publishes too fast, including its acknowledgements.
-        connection = await self._connect()
-        try:
-            declared = await _declare(connection, queue)
-            await declared.channel.set_qos(prefetch_count=PREFETCH)
-            channel = await declared.channel.get_underlay_channel()
-            subscription = _Subscription(self, connection, channel)
-            await declared.consume(subscription.accept)
-        except BaseException:
-            await _close(connection)
-            raise
+        async with self._new_link() as link:
+            await _declare(link, queue)
+            await link.ask(link.channel.basic_qos, prefetch_count=PREFETCH)
+            subscription = _Subscription(self, link)
+            await link.ask(link.channel.basic_consume, queue.name, subscription.accept)
         return subscription
 
     async def _publish(self, messages: Sequence[Message]) -> list[str | None]:
+        publisher = await self._open_publisher()
         try:
-            channel, exchange = await self._open_publisher()
-            sends = [_send(channel.default_exchange if message.direct else exchange, message) for message in messages]
-            return await asyncio.gather(*sends)
+            return await publisher.publish(messages)
         except BaseException:
-            await self._drop_publisher()
+            await self._drop(publisher)
             raise
 
-    async def _open_publisher(self) -> tuple[AbstractChannel, AbstractExchange]:
+    async def _open_publisher(self) -> Publisher:
         async with self._connecting:
-            if self._publisher is None or self._publisher[1].is_closed:
-                await self._drop_publisher()
-                connection = await self._connect()
-                try:
-                    channel = await connection.channel(publisher_confirms=True, on_return_raises=True)
-                    self._publisher = connection, channel, await _declare_exchange(channel)
-                except BaseException:
-                    await _close(connection)
-                    raise
-            return self._publisher[1:]
+            if self._publisher is None or not self._publisher.link.channel.is_open:
+                await self._drop(self._publisher)
+                async with self._new_link() as link:
+                    await _declare_exchange(link)
+                    publisher = Publisher(link)
+                    link.channel.add_on_return_callback(publisher.on_return)
+                    await link.ask(link.channel.confirm_delivery, publisher.on_confirm)
+                self._publisher = publisher
+            return self._publisher
 
-    async def _drop_publisher(self) -> None:
-        publisher, self._publisher = self._publisher, None
-        if publisher is not None:
-            await _close(publisher[0])
+    async def _drop(self, publisher: Publisher | None) -> None:
+        if publisher is not None and publisher is self._publisher:
+            self._publisher = None
+            await publisher.link.close()
 
 
 class _Subscription:
-    def __init__(self, broker: AMQPBroker, connection: AbstractConnection, channel: Any) -> None:
+    def __init__(self, broker: AMQPBroker, link: Link) -> None:
         self._broker = broker
-        self._connection = connection
-        self._channel = channel
+        self._link = link
         self._loop = asyncio.get_running_loop()
-        self._arrived: queues.SimpleQueue[Delivery] = queues.SimpleQueue()
+        self._arrived: queues.SimpleQueue[list[Delivery]] = queues.SimpleQueue()
+        self._arriving: list[Delivery] = []
+        self._handled: deque[int] = deque()  # The tags to acknowledge.
+        self._is_acknowledging = self._is_cancelled = False
+        self._held: dict[int, None] = {}  # The tags that are not acknowledged, in order.
+        link.channel.add_on_cancel_callback(self._on_cancel)
+        # pika would discard a message whose headers it cannot read. With no id, it becomes a dead letter instead.
+        deliver = link.channel._on_deliver
 
-    async def accept(self, incoming: AbstractIncomingMessage) -> None:
+        def deliver_anyway(method: object, header: Any, body: bytes) -> None:
+            header.decode_error = None
+            deliver(method, header, body)
+
+        link.channel._on_deliver = deliver_anyway
+
+    def accept(self, _channel: object, method: Any, properties: Any, body: bytes) -> None:
+        headers = properties.headers or {}
         message = Message(
-            id=incoming.message_id,
-            route=incoming.routing_key or "",
-            body=incoming.body,
-            headers={name: _text(value) for name, value in incoming.headers.items()},
-            direct=not incoming.exchange,
-            reply_to=incoming.reply_to,
-            correlation_id=incoming.correlation_id,
+            id=properties.message_id and _text(properties.message_id),
+            route=_text(method.routing_key),
+            body=body,
+            headers={_text(name): _text(value) for name, value in headers.items()},
+            direct=not method.exchange,
+            reply_to=properties.reply_to and _text(properties.reply_to),
+            correlation_id=properties.correlation_id and _text(properties.correlation_id),
         )
-        is_counted = bool(incoming.redelivered and incoming.headers.get("x-delivery-count"))
-        self._arrived.put(Delivery(message, incoming.delivery_tag or 0, bool(incoming.redelivered), is_counted))
+        is_counted = bool(method.redelivered and headers.get("x-delivery-count"))
+        if not self._arriving:
+            self._loop.call_soon(self._hand_over)
+        self._arriving.append(Delivery(message, method.delivery_tag, method.redelivered, is_counted))
+        self._held[method.delivery_tag] = None
 
     def receive(self, timeout: float) -> list[Delivery]:
-        if self._channel.is_closed or not self._channel.consumers:  # Deleting a queue cancels its consumers.
+        if self._is_cancelled or not self._link.channel.is_open:
             raise BrokerUnavailable("the broker ended the subscription")
         try:
-            first = self._arrived.get(timeout=timeout)
+            deliveries = self._arrived.get(timeout=timeout)
         except queues.Empty:
             return []
-        return [first, *(self._arrived.get() for _ in range(self._arrived.qsize()))]
+        for _ in range(self._arrived.qsize()):
+            deliveries += self._arrived.get()
+        return deliveries
 
     def acknowledge(self, delivery: Delivery) -> None:
-        asyncio.run_coroutine_threadsafe(self._channel.basic_ack(delivery.tag), self._loop)
+        self._handled.append(delivery.tag)
+        if not self._is_acknowledging:
+            self._is_acknowledging = True
+            with contextlib.suppress(RuntimeError):  # The loop has closed, so the message comes again.
+                self._loop.call_soon_threadsafe(self._loop.call_later, _GATHER_SECONDS, self._send_acknowledgements)
 
     def close(self) -> None:
         self._broker.run(self._close())
 
     async def _close(self) -> None:
-        # Close the channel first, so that the broker applies the acknowledgements that are still in flight.
-        with contextlib.suppress(Exception):
-            await asyncio.wait_for(self._channel.close(), _CLOSE_SECONDS)
-        await _close(self._connection)
+        self._send_acknowledgements()
+        await self._link.close()
+
+    def _on_cancel(self, _frame: object) -> None:
+        """Deleting a queue cancels its consumers."""
+        self._is_cancelled = True
+
+    def _hand_over(self) -> None:
+        deliveries, self._arriving = self._arriving, []
+        self._arrived.put(deliveries)
+
+    def _send_acknowledgements(self) -> None:
+        """One frame covers the oldest messages, up to the first that is still being handled."""
+        self._is_acknowledging = False
+        tags = {self._handled.popleft() for _ in range(len(self._handled))} & self._held.keys()
+        if not self._link.channel.is_open:
+            return
+        if oldest := list(takewhile(tags.__contains__, self._held)):
+            self._link.channel.basic_ack(oldest[-1], multiple=True)
+        for tag in tags.difference(oldest):
+            self._link.channel.basic_ack(tag)
+        for tag in tags:
+            del self._held[tag]
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -172,49 +205,31 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
         runner.get_loop().run_forever()
 
 
-async def _close(connection: AbstractConnection) -> None:
-    with contextlib.suppress(Exception):
-        await asyncio.wait_for(connection.close(), _CLOSE_SECONDS)
+async def _in_time(work: Coroutine[Any, Any, T]) -> T:
+    async with asyncio.timeout(_OPERATION_SECONDS):
+        return await work
 
 
-async def _declare_exchange(channel: AbstractChannel) -> AbstractExchange:
-    return await channel.declare_exchange(EXCHANGE, aio_pika.ExchangeType.TOPIC, durable=True)
+async def _declare_exchange(link: Link) -> None:
+    await link.ask(link.channel.exchange_declare, EXCHANGE, "topic", durable=True)
 
 
-async def _declare(connection: AbstractConnection, queue: Queue) -> AbstractQueue:
+async def _declare(link: Link, queue: Queue) -> None:
     try:  # A queue that an operator made, as a quorum queue for instance, is taken as it is.
-        declared = await (await connection.channel()).declare_queue(queue.name, passive=True)
-    except ChannelNotFoundEntity:
-        arguments: dict[str, Any] = {"x-single-active-consumer": True} if queue.ordered else {}
-        declared = await (await connection.channel()).declare_queue(queue.name, durable=True, arguments=arguments)
+        await link.ask(link.channel.queue_declare, queue.name, passive=True)
+    except ChannelClosedByBroker as error:
+        if error.reply_code != NOT_FOUND:
+            raise
+        await link.open_channel()
+        arguments = {"x-single-active-consumer": True} if queue.ordered else {}
+        await link.ask(link.channel.queue_declare, queue.name, durable=True, arguments=arguments)
+    if queue.topics:
+        await _declare_exchange(link)
     for topic in queue.topics:
-        await declared.bind(await _declare_exchange(declared.channel), topic)
-    return declared
-
-
-async def _send(exchange: AbstractExchange, message: Message) -> str | None:
-    # In both cases RabbitMQ would close the channel, which other messages share.
-    if "CC" in message.headers or "BCC" in message.headers:
-        return "the headers CC and BCC are reserved by the broker"
-    if sum(len(name) + len(value) for name, value in message.headers.items()) > _MAX_HEADER_CHARACTERS:
-        return f"the headers have more than {_MAX_HEADER_CHARACTERS} characters"
-    outgoing = aio_pika.Message(
-        message.body,
-        headers=dict(message.headers),
-        content_type="application/json",
-        delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
-        message_id=message.id,
-        reply_to=message.reply_to,
-        correlation_id=message.correlation_id,
-    )
-    try:
-        await exchange.publish(outgoing, message.route, mandatory=True)
-    except PublishError:
-        return UNROUTABLE
-    except DeliveryError:
-        return "rejected by the broker: a queue is full or failing"
-    return None
+        await link.ask(link.channel.queue_bind, queue.name, EXCHANGE, topic)
 
 
 def _text(value: object) -> str:
+    if type(value) is str:
+        return value
     return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -112,6 +113,7 @@ class _Subscription:
         self._queue = queue
         self._id = new_id()
         self._held: set[int] = set()
+        self._handled: deque[int] = deque()  # `receive` deletes them, many in one commit.
         self._renewed_at = 0.0
         self._front = (
             sa.select(_messages.c.position, _messages.c.holder, _messages.c.held_until)
@@ -122,6 +124,7 @@ class _Subscription:
     def receive(self, timeout: float) -> list[Delivery]:
         deadline = time.monotonic() + timeout
         while True:
+            self._delete_handled()
             self._renew()
             with self._broker.read() as connection:
                 worth_locking = self._available(connection)
@@ -132,12 +135,19 @@ class _Subscription:
             time.sleep(_POLL_SECONDS)
 
     def acknowledge(self, delivery: Delivery) -> None:
-        with self._broker.write() as connection:
-            connection.execute(_messages.delete().where(_messages.c.position == delivery.tag))
-        self._held.discard(delivery.tag)
+        self._handled.append(delivery.tag)
 
     def close(self) -> None:
+        self._delete_handled()
         self._hold_until(0)
+
+    def _delete_handled(self) -> None:
+        if positions := list(self._handled.copy()):
+            with self._broker.write() as connection:
+                connection.execute(_messages.delete().where(_messages.c.position.in_(positions)))
+            for position in positions:
+                self._handled.popleft()
+                self._held.discard(position)
 
     def _available(self, connection: sa.Connection) -> list[int]:
         now = time.time()

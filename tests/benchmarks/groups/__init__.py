@@ -7,7 +7,7 @@ reply was right, the store gained exactly that many rightly ended transactions, 
 """
 
 # These reach the toolkit only through its public commands and names, so they can also measure an earlier commit's code.
-PORTABLE_GROUPS = ("orders",)
+PORTABLE_GROUPS = ("orders", "queues", "inbox")
 GROUPS = (
     "core",
     "orders",
@@ -23,6 +23,8 @@ GROUPS = (
     "dtm",
     "restate",
     "events",
+    "queues",
+    "inbox",
     "barrier",
     "nosql",
     "django",

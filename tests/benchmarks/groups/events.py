@@ -1,17 +1,10 @@
-"""The outbox relay and queue steps, on a throwaway RabbitMQ.
+"""The outbox relay, on a throwaway RabbitMQ.
 
 The relay empties an outbox on each database, in turns with the bare client publishing the same persistent messages with
 500 confirms outstanding. The messages have 1,000 keys, and in one case all the same key, whose order has to be kept.
-The delay is from a commit to the delivery, one message at a time. For queue steps, wrk posts two-step sagas from 64
-callers; a `QueueServer` for each step answers with no database behind it.
+The delay is from a commit to the delivery, one message at a time.
 """
 
-import sqlalchemy as sa
-
-from tcc import Participant
-from tcc.events import QueueServer
-from tcc.participant.wire import done
-from tests.benchmarks import systems, workloads
 from tests.benchmarks.figures import Figure
 from tests.benchmarks.relay import measure_relay
 from tests.support.broker import RabbitMQServer
@@ -35,27 +28,3 @@ def run(bench):
         yield Figure(f"Commit to delivery from {name}", "ms", [one["idle_median_ms"] for one in rounds], at_most=50)
     rounds = measure(bench.sqlite(), messages=messages // 10, keys=1, samples=1)
     yield Figure("Relay from SQLite, one key", "/s", [one["relay_per_second"] for one in rounds])
-    yield from _queue_steps(bench, broker.new_url())
-
-
-def _queue_steps(bench, broker_url):
-    participants = bench.participants()
-    systems.python_callers(bench, serve_queues, broker_url)
-    coordinator = systems.serve(bench, broker=broker_url)
-    queues = [f"queue:{name}" for name in workloads.BRANCH_NAMES]
-    queued, direct = rates = bench.rates(
-        coordinator.under_wrk("Saga over queues", workloads.saga(queues), None),
-        coordinator.under_wrk("Saga over HTTP", workloads.saga(participants.urls), participants),
-    )
-    yield from (*rates, queued.over(direct))
-
-
-class _AnswersAtOnce(Participant):
-    def handle(self, *_):
-        return done(b'{"held":1}', ())
-
-
-def serve_queues(broker_url):
-    for name in workloads.BRANCH_NAMES:
-        QueueServer(_AnswersAtOnce(name, sa.create_engine("sqlite://")), name, broker=broker_url).start()
-    return {}

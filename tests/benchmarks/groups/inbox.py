@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from tcc.events.brokers import Message, open_broker
 from tcc.protocol import format_time, new_id
-from tests.benchmarks import systems
 from tests.benchmarks.contenders import Contender, Witness
 from tests.benchmarks.figures import Round
+from tests.benchmarks.groups.queues import consumer
 from tests.benchmarks.workloads import encode, payload
 from tests.support.broker import RabbitMQServer
 from tests.support.processes import wait_until
@@ -39,7 +39,7 @@ class Inbox:
             if self._engine.dialect.name == "sqlite":
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             connection.exec_driver_sql("CREATE TABLE invoices (id VARCHAR(64) PRIMARY KEY)")
-        self.process = systems.consumer(bench, "subscribe", broker_url, database)
+        self.process = consumer(bench, "subscribe", broker_url, database)
 
     def contender(self, name):
         self.process.wait_for_output("declared")
