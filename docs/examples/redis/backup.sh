@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Copies a running Redis server's data: backup.sh DATA_DIRECTORY BACKUP_DIRECTORY [OPTIONS OF redis-cli]
 set -euo pipefail
+umask 077
 data=$1 backup=$2
 shift 2
 
