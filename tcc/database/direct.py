@@ -32,7 +32,8 @@ def _run(
     parameters: Any = values or ()
     if order is not None:
         parameters = tuple(map(parameters.__getitem__, order))
-    if connection._has_events or connection.engine._has_events or connection._echo:
+    listeners = (connection._has_events or connection.engine._has_events) and connection.dispatch
+    if connection._echo or (listeners and (listeners.before_cursor_execute or listeners.after_cursor_execute)):
         # The application logs, traces or rewrites statements, so it gets these too.
         result = connection.exec_driver_sql(sent, parameters, {"preserve_rowcount": True})
         return (result.all(), 0) if fetches else ((), result.rowcount)

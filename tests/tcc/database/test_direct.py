@@ -17,6 +17,15 @@ def test_an_engines_listeners_see_the_barriers_statements(engine):
     assert seen[-4:] == ["BEGIN", "INSERT", "SELECT", "UPDATE"]
 
 
+@sqlite
+def test_other_listeners_do_not_slow_them_down(engine):
+    participant, seen = wallet(engine, lambda session, branch: None), []
+    assert try_once(participant) == 200
+    event.listen(engine, "savepoint", lambda *_: None)
+    event.listen(engine, "do_execute", lambda cursor, statement, *_: seen.append(statement))
+    assert (try_once(participant), seen) == (200, [])
+
+
 @pytest.mark.parametrize("url", ["postgresql"], indirect=True)
 def test_the_rows_go_into_the_schema_of_the_metadata_or_of_the_tenant(engine):
     with engine.begin() as connection:
