@@ -88,7 +88,9 @@ def check(transaction, now, seen):
             assert SETTLING & {*own, *whole, *for_questions}, f"a dead end at {where}"
         for name, command in commands_for(branch.name).items():
             calls, _ = result = outcome(transaction, command, now)
-            has_effect = any(call.branch == branch.name for call in calls) if name == "retry" else result != untouched
+            is_sent = any(call.branch == branch.name for call in calls)
+            has_effect = result != untouched
+            has_effect = {"retry": is_sent, "force": is_sent and has_effect}.get(name, has_effect)
             assert (name in own) == has_effect, f"{name} at {where}"
         for name in own:
             example = offers.examples_for(branch)[name]

@@ -146,7 +146,7 @@ def advice_for(participant: str, error: str | None, needs_operator: bool) -> tup
 def _explain(cause: Cause) -> Explained:
     newest = queries.list_page(context.store(), queries.ListQuery(cause=cause.text, limit=1)).transactions
     case = next(cases([one.id for one in newest]), None)
-    example = case and worst_trouble(case, cause.participant, cause.text)
+    example = worst_trouble(case, cause.participant, cause.text) if case else None
     offers = case.offers_for(example) if case and example else []
     if case and (example is None or example.progress.needs_operator):
         offers += case.offers({"input", "abort"} if example else {"retry"})

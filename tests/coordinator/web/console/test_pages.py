@@ -112,6 +112,19 @@ def test_a_machine_that_cannot_end_takes_other_input(visitor, incidents, recorde
     assert incidents.ending(id)["state"] == "committed"
 
 
+def test_each_visit_to_a_machines_wait_is_approved_by_itself(visitor, incidents, recorder):
+    ask = {"Type": "Wait", "Signal": "checked", "Output": {"ok": "$.[data][ok]"}, "Next": "Again"}
+    states = {"Ask": ask, "Again": machines.choice("[ok] == true", "Pay", "Ask"), "Pay": machines.update("pay")}
+    body = {"definition": machines.machine(states), "services": {"shop": recorder.url}}
+    incidents.client.request("PUT", "/v1/machines/checked", body)
+    id = incidents.post("/v1/transactions", mode="machine", machine="checked", wait=0)["id"]
+
+    for answer in ("false", "false", "true"):
+        assert "Approved 1" in visitor.open("waiting").follow("Approve").send(result=f'{{"ok": {answer}}}').text
+
+    assert (incidents.ending(id)["state"], recorder.paths(id)) == ("committed", ["/pay"])
+
+
 def test_an_undo_is_not_called_done_until_it_is(visitor, incidents, recorder):
     recorder.script("/hotel/compensate", 404, 200)
     id = incidents.committed_saga()
