@@ -44,6 +44,7 @@ def test_draft_survives_a_reload_a_closed_tab_and_the_end_of_the_session(designe
     assert designer.page.evaluate("localStorage.length") == 0
 
 
+@pytest.mark.long
 def test_second_tab_must_see_what_the_first_published(designer):
     publish(designer.server, "shared", STATES)
     second = designer.open("shared").another_tab("shared")
