@@ -17,7 +17,7 @@ from coordinator.core.record import Call
 from coordinator.core.rules import Rules
 from tcc.errors import RequestError
 from tcc.protocol import Outcome
-from tcc.questions import ROWS, Answer, RowsQuestion
+from tcc.questions import ROWS, Answer, BarrierRow, RowsQuestion
 
 _ADVICE = (
     "the store may have been restored, so the transaction waits until this participant says what it holds."
@@ -173,7 +173,7 @@ class InquiryRules(Rules):
             self.record.audit("resolve", question.name, note)
 
     def _conclude(self) -> None:
-        record, inquiry, rows = self.record, self._inquiry, {}
+        record, inquiry, rows = self.record, self._inquiry, dict[str, BarrierRow]()
         for name, branch in self.transaction.branches.items():
             if name.startswith(QUESTION_PREFIX) and branch.progress.data:
                 for page in branch.progress.data["pages"]:

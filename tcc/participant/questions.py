@@ -57,8 +57,10 @@ def _page(rows: Iterable[BarrierRow], may_have_more: bool) -> Answer:
         if room < 0:
             row.result = msgspec.UNSET
         page.append(row)
-    last = page[-1] if may_have_more else None
-    return Answer(page, last and f"{last.started_ms} {last.transaction_id} {last.run} {last.branch}")
+    if not may_have_more:
+        return Answer(page, None)
+    last = page[-1]
+    return Answer(page, f"{last.started_ms} {last.transaction_id} {last.run} {last.branch}")
 
 
 def _described(hold: Hold) -> BarrierRow:

@@ -96,7 +96,7 @@ class RedisBackend(OptimisticBackend):
     def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> list[tuple[Hold, Row]]:
         with self._client.pipeline(transaction=False) as reading:
             for id in transaction_ids:
-                reading.sunion(f"tcc:runs:{participant} {id}", f"tcc:undone:{participant} {id}")
+                reading.sunion([f"tcc:runs:{participant} {id}", f"tcc:undone:{participant} {id}"])
             branches = zip(transaction_ids, reading.execute(), strict=True)
         return self._rows([f"{id} {self._text(branch)}" for id, members in branches for branch in members])
 
