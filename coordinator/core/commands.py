@@ -51,6 +51,7 @@ class SetLinkKey(Command):
     """Gives the transaction a key for its links, unless it has one."""
 
     key: str
+    target: str = ""  # The signal or step that a link is being made for.
 
 
 class Repair(Struct):

@@ -38,8 +38,7 @@ def obey(mode: Commanded, command: Command) -> None:
         case Resolve():
             _resolve(mode, branch_named(record, command.branch), command)
         case SetLinkKey():
-            if record.transaction.link_key is None:
-                record.update(link_key=command.key)
+            _set_link_key(record, command)
         case Erase():
             erasure.erase(record)
         case _:
@@ -79,6 +78,15 @@ def is_in_doubt_at_abort(record: Record, branch: Branch) -> bool:
         return False
     needs_answer = progress.operation == record.forward or branch.plan.needs_result(record.backward)
     return not progress.undo_sent and (progress.needs_operator or needs_answer)
+
+
+def _set_link_key(record: Record, command: SetLinkKey) -> None:
+    if record.transaction.link_key is None:
+        record.update(link_key=command.key)
+    # A link acts with no token, so the trail says who gave it out.
+    made = {(entry.note, entry.by) for entry in record.transaction.audit if entry.action == "link"}
+    if record.by and (command.target, record.by) not in made:
+        record.audit("link", None, command.target)
 
 
 def _complete(mode: Commanded, branch: Branch, reply: Reply) -> None:

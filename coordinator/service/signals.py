@@ -60,7 +60,7 @@ async def make_link(engine: Engine, id: str, body: bytes, host: str | None) -> L
     kind, name = (links.SIGNAL, given["signal"]) if "signal" in given else (links.STEP, given["step"])
     origin = long_steps.link_origin(engine.settings, host)
     _check_target(await engine.offload(queries.read, engine.store, id), kind, name)
-    command = SetLinkKey(long_steps.new_link_key())
+    command = SetLinkKey(long_steps.new_link_key(), name)
     return await engine.request(
         id, lambda rules: LinkView(origin + links.path_for(rules.transaction, kind, name)), event=command
     )

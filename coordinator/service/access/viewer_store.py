@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 HIDDEN = "hidden from viewers"
 # Other audit entries may quote a reply.
-_OWN_NOTES = ("abort", "retry", "force", "repair", "resolve", "undo", "adopt", "reconcile")
+_OWN_NOTES = ("abort", "retry", "force", "repair", "resolve", "link", "adopt", "reconcile")
 
 
 class ViewerStore:

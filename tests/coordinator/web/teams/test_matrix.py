@@ -115,7 +115,7 @@ CHANGES = {
     "POST /console/tokens/<name>/revoke": Change(ADMINISTER, "token", {}, is_form=True),
 }
 # They succeed, and leave nothing that a view shows.
-LEAVE_NO_TRACE = ("POST /v1/transactions", "/links", "/prepare")
+LEAVE_NO_TRACE = ("POST /v1/transactions", "/prepare")
 
 
 class Red(Incidents):
@@ -282,16 +282,17 @@ def test_a_route_admits_its_roles_and_no_others(world, endpoint):
 
 
 def test_no_reading_shows_another_team(world):
-    def showing(holder):
+    def showing(holder, reads):
         marks = (MARK, world.red.host)
-        return {str(one) for one in READS for _, text in world.readings(holder, one) if any(m in text for m in marks)}
+        return {str(one) for one in reads for _, text in world.readings(holder, one) if any(m in text for m in marks)}
 
-    assert showing(world.holders["blue", "admin"]) == set()
-    assert showing(world.red_admin) >= {
+    assert showing(world.holders["blue", "admin"], READS) == set()
+    telling = {  # These show the marks to the red team, so the search for them can succeed.
         *("GET /v1/transactions", "GET /v1/transactions/<id>", "GET /v1/export", "GET /v1/machines", "GET /v1/tokens"),
         *("GET /v1/audit", "GET /v1/participants", "GET /api/dtmsvr/query", "GET /key/<key>/api/dtmsvr/all"),
         *("GET /console/", "GET /console/transactions", "GET /console/transactions/<id>", "GET /console/machines/"),
     }
+    assert showing(world.red_admin, [one for one in READS if str(one) in telling]) == telling
 
 
 def test_no_reading_shows_content_to_a_viewer(world):

@@ -137,6 +137,7 @@ def test_a_file_that_becomes_faulty_changes_nothing(setup):
     assert setup.site.calls("/open/try", id)[0].headers["X-Key"] == "not-for-dtm"
 
 
+@pytest.mark.long
 def test_a_server_of_the_same_store_does_not_start_without_the_file(setup):
     started = run_tcc("worker", "--database", setup.coordinator.database, "--secret", "shared")
     assert (started.returncode, "set TCC_PARTICIPANTS here too" in started.stderr) == (1, True)

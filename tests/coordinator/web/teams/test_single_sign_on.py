@@ -3,10 +3,12 @@
 import contextlib
 import re
 
+import flask
 import pytest
 import requests
 
 from coordinator.settings import SettingsError, load_settings
+from coordinator.web.console import single_sign_on
 from tests.support.identity_provider import CLIENT_ID, IdentityProvider
 from tests.support.incidents import Incidents
 from tests.support.ports import free_port
@@ -99,9 +101,10 @@ def test_the_front_does_not_take_an_underscore_for_a_hyphen(company):
     assert (status("X-Forwarded-Groups"), status("X_Forwarded_Groups")) == (200, 403)
 
 
-def test_it_is_off_by_default(start_coordinator):
-    home = f"{start_coordinator(token=ROOT_TOKEN).url}/console/"
-    assert {requests.get(home, headers=CLAIMED, auth=basic).status_code for basic in (None, ("nobody", ""))} == {401}
+@pytest.mark.parametrize("basic", [None, ("nobody", ""), ("nobody", "None")])
+def test_it_is_off_by_default(basic):
+    request = flask.Request.from_values(headers=CLAIMED, auth=basic)
+    assert single_sign_on.visitor(load_settings(token=ROOT_TOKEN), request) is None
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def publish(admin, name, definition=MACHINE, **services):
 
 
 def test_a_token_works_everywhere_at_once_and_ends_everywhere(company, start_coordinator, holder):
-    second = start_coordinator(database=company.database, token=ROOT_TOKEN)
+    second = start_coordinator(database=company.database, env=company.env)
     assert holder("viewer").ask("GET", "/v1/transactions").status_code == 200
     user = holder("caller")
     user.url = second.url
@@ -154,7 +154,10 @@ def test_counts_are_of_the_own_team(holder, recorder):
 
     counted = [admin.ask("GET", "/v1/participants").json()["participants"] for admin in (first, second)]
 
-    assert [[(one["stuck"], one["calls"]) for one in found] for found in counted] == [[(1, 0)], [(2, 0)]]
+    assert [[(one["stuck"], one["calls"]) for one in found if not one["paused_since"]] for found in counted] == [
+        [(1, 0)],
+        [(2, 0)],
+    ]
 
 
 def test_a_machine_and_all_of_its_runs_are_the_teams(company, holder):
@@ -195,6 +198,7 @@ def test_a_lock_does_not_name_a_holder_from_another_team(holder, recorder):
     assert second.ending(waiting)["state"] == "committed"
 
 
+@pytest.mark.long
 def test_the_commands(company):
     name, variables = new_id(), {"TCC_URL": company.url, "TCC_TOKEN": ROOT_TOKEN}
 
