@@ -117,6 +117,7 @@ class RedisCluster(ExitStack):
         primary, *replicas = self._start(1 + self._shape[1])
         self._meet()
         self._attach(dict.fromkeys(replicas, primary))
+        self.wait_until_ok()
         return primary
 
     def move_slot(self, slot, target, pause=lambda: None):

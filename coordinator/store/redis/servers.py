@@ -4,6 +4,7 @@ redis-py's cluster client is not used, because WAIT must follow the writes on th
 whose result is unknown must not be repeated unasked.
 """
 
+import random
 import threading
 import time
 from collections import defaultdict
@@ -99,15 +100,17 @@ class Servers:
         return unavailable
 
     def discover(self) -> None:
-        """Asks the first node that answers which shard has each slot."""
-        known = dict.fromkeys([*self.nodes, *self.address.hosts])
+        """Asks some node which shard has each slot. It is not always the same one, which may be cut off."""
+        known = {*self.nodes, *self.address.hosts}
         errors = []
-        for host in sorted(known, key=lambda host: self.nodes.get(host) in self._down):
+        for host in sorted(known, key=lambda host: (self.nodes.get(host) in self._down, random.random())):
             node = self.nodes.get(host) or self._new_shard(host)
             try:
                 with node.connection() as connection:
                     self.is_cluster = self.is_cluster or b"cluster_enabled:1" in ask(connection, "INFO", "cluster")
                     ranges = ask(connection, "CLUSTER", "SLOTS") if self.is_cluster else None
+                    if ranges == []:
+                        raise exceptions.ClusterError("it knows of no slots; create the cluster first")
             except FAILURES as error:
                 errors.append(node.unavailable(error))
                 continue

@@ -1,5 +1,6 @@
 """One primary server: its connections, and the round trip that runs calls on it and proves them durable."""
 
+import math
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -43,7 +44,7 @@ class Shard:
         self.host = host
         self.name = f"{host[0]}:{host[1]}"
         self.durability: Durability | None = None  # None also where the URL turns durability off.
-        self.examined_at = -EXAMINE_SECONDS
+        self.examined_at = -math.inf
         self._run_ids = run_ids
         self._address = address
         self._is_in_cluster = is_in_cluster
@@ -81,7 +82,7 @@ class Shard:
         self.examined_at = time.monotonic()
 
     def examine_next_time(self) -> None:
-        self.examined_at = -EXAMINE_SECONDS
+        self.examined_at = -math.inf
 
     def unavailable(self, error: Exception) -> StoreUnavailable:
         return StoreUnavailable(f"Redis at {self.name}: {' '.join(str(error).split()) or type(error).__name__}")

@@ -1,5 +1,6 @@
 """The `Store` interface, put together from the functions of this package."""
 
+import logging
 from contextlib import suppress
 
 from coordinator.store.interface import AsyncStore, Store, StoreUnavailable
@@ -23,6 +24,8 @@ from coordinator.store.redis.quick import QuickStore
 from coordinator.store.redis.servers import Servers
 from coordinator.store.redis.shard import FAILURES
 from tcc.redis_durability import ask
+
+log = logging.getLogger("tcc.store")
 
 
 class RedisStore(Cells, Store):
@@ -72,6 +75,8 @@ class RedisStore(Cells, Store):
         """Only the URL can turn durability off, so that a setting left over from another database cannot."""
         checks.check(self.servers)
         self.partitions, is_new = layout.open_partitions(self.servers)
+        if is_new:
+            log.warning("created a new, empty store in Redis at %s:%d", *self.servers.address.hosts[0])
         # Examines each shard now, so that its first use does not look like a restart.
         self.servers.run([Call(one, scripts.TIME) for one in self.partitions.all], is_durable=False)
         return is_new

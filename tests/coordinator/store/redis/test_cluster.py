@@ -17,8 +17,9 @@ from coordinator.store.redis.shard import count_replicas
 from coordinator.store.values import Saved
 from tests.coordinator.store.driven import DONE, Driven
 from tests.support.api import QUICK, ending, get, post, tcc
+from tests.support.ports import free_port
 from tests.support.processes import wait_until
-from tests.support.redis_servers import RedisCluster
+from tests.support.redis_servers import RedisCluster, RedisServer
 from tests.support.requirements import need
 
 PROGRAMS = ["redis-server", "valkey-server"]
@@ -67,6 +68,16 @@ def test_every_replica_that_could_follow_a_primary_counts():
     ]
 
     assert count_replicas("\n".join(nodes)) == 2
+
+
+def test_named_hosts_that_are_down_or_have_left_the_cluster_are_passed_over(start, opened, redis_shards):
+    left = start(RedisServer(cluster_enabled="yes", cluster_port=free_port()))
+    url = redis_shards.new_database().replace("//", "//" + f"127.0.0.1:{left.port},127.0.0.1:{free_port()},")
+
+    for number in range(5):
+        assert opened(url).save([Driven(f"t{number}").write()]) == [Saved.YES]
+    with pytest.raises(StoreError, match="no slots"):
+        opened(left.url)
 
 
 @pytest.mark.long
@@ -177,7 +188,6 @@ def test_a_shard_added_under_load_gets_its_share_and_nothing_is_lost(start, star
         callers = [pool.submit(call) for _ in range(4)]
         try:
             added = cluster.add_shard()
-            cluster.wait_until_ok()
             rebalance = ["--cluster", "rebalance", f"127.0.0.1:{added.port}", "--cluster-use-empty-masters"]
             subprocess.run([need("redis-cli", "redis-tools"), *rebalance], check=True, capture_output=True, timeout=140)
         finally:
