@@ -90,7 +90,7 @@ class Attempts:
             stack.callback(_release_priority, connection)
         if self._serializable and connection.Database.__name__ == "psycopg":
             # psycopg then names the level in its BEGIN, which saves a round trip.
-            restore = partial(_set_level, self._driver, self._driver.isolation_level)
+            restore = partial(_set_level, self._driver, connection.connection.isolation_level)
             stack.callback(restore)
             _set_level(self._driver, priority.PSYCOPG_SERIALIZABLE)
             stack.enter_context(transaction.atomic(connection.alias))

@@ -136,7 +136,7 @@ class RedisBackend(OptimisticBackend):
         session, is_clean = RedisSession(self._client, self._known_commands), False
         token = _running.set(session if runs_handler and not self.external_effects else None)
         try:
-            durability = self._examiner and self._examiner.durability_of(session._connection)
+            durability = self._examiner.durability_of(session._connection) if self._examiner else None
             try:
                 result = work(session)
             except Exception:
