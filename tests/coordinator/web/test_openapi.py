@@ -79,7 +79,9 @@ class World:
     def steer(self, case, rng):
         action, arguments = case.path.rpartition("/")[2], case.path_parameters or {}
         arguments |= dict.fromkeys(arguments, KNOWN)
-        if case.path.startswith("/v1/transactions/"):
+        if "/links" in case.path or "/signals/" in case.path:
+            self._steer_to_wait(case, arguments)
+        elif case.path.startswith("/v1/transactions/"):
             arguments["id"] = self.transaction(rng, action)
         if case.path == "/v1/tokens/{name}":
             arguments["name"] = self.coordinator.client.request("POST", "/v1/tokens", _new_token())["name"]
@@ -97,6 +99,15 @@ class World:
             body |= self.publication
         elif action == "complete":
             case.body = _without(body, "refused") | {"result": body.get("result")} if len(body) != 1 else body
+
+    def _steer_to_wait(self, case, arguments):
+        client = self.coordinator.client
+        arguments["id"] = client.submit([{"name": KNOWN, "signal": KNOWN, "timeout": 30}], mode="saga").id
+        if "signature" in arguments:
+            link = client.link(arguments["id"], **{"step" if "/steps/" in case.path else "signal": KNOWN})
+            arguments["signature"] = link.rpartition("/")[2]
+        elif case.path.endswith("/links"):
+            case.body = {"signal": KNOWN}
 
     def _with_known_values(self, value):
         if isinstance(value, list):
