@@ -63,11 +63,18 @@ class EncryptedStore:
         child.key, child._keys = self.key, self._keys
         return child
 
+    def encrypt(self, data: bytes, place: bytes) -> bytes | None:
+        """For data that is kept beside the store. Returns None while the first key waits."""
+        return self.key.encrypt(data, place) if self.key else None
+
+    def decrypt(self, data: bytes, place: bytes) -> bytes:
+        return cipher.decrypt(self._keys, data, place)
+
     def opened(self, sealed: Sealed) -> Loaded | Damaged:
         row = sealed.row
         try:
             parts = [
-                cipher.decrypt(self._keys, data[1:], _place_of(row, number)) if is_sealed(data) else data
+                self.decrypt(data[1:], _place_of(row, number)) if is_sealed(data) else data
                 for number, data in zip(part_numbers(row), sealed.parts, strict=True)
             ]
             return decode(self._decrypted(row), parts)
@@ -84,7 +91,7 @@ class EncryptedStore:
         if not is_sealed(row.record):
             return row
         outline, _, data = row.record[1:].partition(SEAL)
-        return row._replace(record=cipher.decrypt(self._keys, data, row.id.encode() + outline))
+        return row._replace(record=self.decrypt(data, row.id.encode() + outline))
 
     def _encrypted(self, writes: list[Write]) -> list[Write]:
         key = self.key
