@@ -107,7 +107,7 @@ class Settings:
     host: str = _setting("127.0.0.1", _text(), "Address to listen on. Any but loopback needs a token.")
     port: int = _setting(DEFAULT_PORT, _integer(1, 65535), "Port to listen on.")
     workers: int = _setting(1, _integer(1, 256), "Server processes.")
-    database: str = _setting("sqlite:///tcc.db", _text(), "SQLAlchemy URL of the store.", secret=True)
+    database: str = _setting("sqlite:///tcc.db", _text(), "SQLAlchemy or Redis URL of the store.", secret=True)
     allow_lost_commits: bool = _setting(
         False, marshmallow.fields.Boolean(), "Accept a database server that does not flush its commits to disk."
     )

@@ -8,7 +8,7 @@ from coordinator.core.transitions import State
 from coordinator.store.redis import indexes, rows
 from tests.benchmarks.contenders import Contender, Witness
 from tests.benchmarks.systems import Server
-from tests.support.processes import ROOT, CoordinatorProcess, wait_until
+from tests.support.processes import CoordinatorProcess, wait_until
 from tests.support.stored import redis_store
 
 
@@ -28,8 +28,8 @@ class RedisWitnesses:
 
 
 def serve_on_redis(bench, url):
-    process = CoordinatorProcess(url)
-    process.cwd = ROOT
+    process = CoordinatorProcess(url, env=bench.code_variables)
+    process.cwd = bench.options.code
     return Server(bench.start(process), RedisWitnesses(bench.start(redis_store(url))))
 
 

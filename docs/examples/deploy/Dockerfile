@@ -5,7 +5,7 @@ COPY pyproject.toml setup.cfg README.md ./
 COPY tcc tcc
 COPY coordinator coordinator
 COPY participants_template participants_template
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir '.[postgres,mysql,amqp,otel]'
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir '.[postgres,mysql,redis,amqp,otel]'
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group tcc
