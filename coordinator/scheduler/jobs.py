@@ -64,14 +64,14 @@ def upkeep_jobs(engine: Engine, shared: SharedSettings) -> list[Job]:
 async def _purge(engine: Engine) -> Outcome:
     store, now = engine.store, engine.clock.now()
     shared = await engine.offload(shared_settings.read, store)
-    await engine.offload(nodes.purge, store, now)
+    retention, deleted = shared.retention_for(engine.settings), 0
+    while retention and (count := await engine.offload(store.purge, now - retention)):
+        deleted += count
     if not shared.keeps_alerts:
         await engine.offload(alert_queue.purge, store, now - DAY_SECONDS)
-    if not (retention := shared.retention_for(engine.settings)):
+    await engine.offload(nodes.purge, store, now)
+    if not retention:
         return Outcome("the store has no retention, so it keeps everything")
-    deleted = 0
-    while count := await engine.offload(store.purge, now - retention):
-        deleted += count
     # With a short retention, this would only repeat the alert that each of them has had.
     old = Filter(stuck=True, until=now - max(retention, DAY_SECONDS))
     stuck, more = await engine.offload(store.page, old, None, OLD_STUCK_COUNTED)

@@ -43,6 +43,7 @@ class _Entry:
     own: Any = None  # APScheduler's job in our scheduler.
     lent: Any = None  # The one in a user's scheduler, once that has run it.
     task: "asyncio.Task[Any] | None" = None  # While it runs.
+    has_asked: bool = False  # Whether a shared job is due.
 
 
 class Scheduler:
@@ -136,7 +137,8 @@ class Scheduler:
         engine = self._engine
         outcome: Outcome | None
         try:
-            outcome, due_at = await shared.run_if_due(engine, entry.job)
+            outcome, due_at = await shared.run_if_due(engine, entry.job, not entry.has_asked)
+            entry.has_asked = True
         except TCCError as error:
             engine.report_store_error(error)
             outcome, due_at = Outcome(str(error), has_failed=True), engine.clock.now() + shared.CHECK_SECONDS

@@ -39,9 +39,12 @@ class SharedRun(Struct, omit_defaults=True):
 SHARED_RUNS = Kind("job", SharedRun)
 
 
-async def run_if_due(engine: Engine, job: Job) -> tuple[Outcome | None, float]:
-    """Returns the outcome if this coordinator ran the job, and when to ask again."""
-    version, run = await engine.offload(_claim, engine.store, job, engine.node, engine.clock.now())
+async def run_if_due(engine: Engine, job: Job, is_start: bool = False) -> tuple[Outcome | None, float]:
+    """Returns the outcome if this coordinator ran the job, and when to ask again.
+
+    A job with an interval is also due at a start, which may have brought other settings.
+    """
+    version, run = await engine.offload(_claim, engine.store, job, engine.node, engine.clock.now(), is_start)
     if version is None:
         return None, engine.clock.now() + CHECK_SECONDS if run.node else job.due_after(run.since)
     outcome = await attempt(engine, job.work())
@@ -49,11 +52,11 @@ async def run_if_due(engine: Engine, job: Job) -> tuple[Outcome | None, float]:
     return outcome, run.next_at
 
 
-def _claim(store: Store, job: Job, node: str, now: float) -> tuple[int | None, SharedRun]:
+def _claim(store: Store, job: Job, node: str, now: float, is_start: bool) -> tuple[int | None, SharedRun]:
     """Returns the document's version if the run is ours, and the run."""
     found = store.get_document(SHARED_RUNS, job.name)
     version, last = (found.version, found.value) if found else (ABSENT, SharedRun(now, job.schedule, 0.0))
-    is_first = found is None and not job.cron
+    is_first = is_start and not job.cron
     if not (is_first or last.node or now >= job.due_after(last.since) - job.seconds * _EARLY):
         waiting = structs.replace(last, schedule=job.schedule, next_at=job.due_after(last.since))
         if waiting != last:
