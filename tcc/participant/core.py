@@ -69,7 +69,8 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         same_payload: bool = True,
     ) -> None:
         self.name = protocol.check_name("a participant's name", name)
-        self.secret, *self._further_secrets = access.accepted_secrets(secret) or [None]
+        secrets = access.accepted_secrets(secret)
+        self.secret, self._further_secrets = next(iter(secrets), None), secrets[1:]
         arguments.require_flags(allow_anyone=allow_anyone, same_payload=same_payload)
         arguments.require_flags(serializable=serializable, external_effects=external_effects)
         arguments.require_method("metadata", metadata, "create_all", "a SQLAlchemy MetaData, such as Base.metadata")

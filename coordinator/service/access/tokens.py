@@ -92,7 +92,7 @@ async def create(engine: Engine, wanted: NewToken) -> CreatedToken:
         detail = f"a token named {token.name!r} exists; choose another name, or revoke it first"
         raise RequestError(409, "name_taken", detail, "name")
     await trail.record(engine, "create token", token.name, token.role, token.team)  # Until now, nobody has it.
-    return CreatedToken(*structs.astuple(_view(token, now)), text)
+    return CreatedToken(**structs.asdict(_view(token, now)), token=text)
 
 
 def list_all(store: Store, now: float) -> TokenList:
