@@ -7,12 +7,13 @@ import pytest
 import requests
 
 from coordinator import Coordinator
+from coordinator.store.redis.partitions import Partitions
 from tcc import Aborted, Branch, Sleep, Step, Wait
 from tests.support import api
 from tests.support.incidents import Incidents
 from tests.support.processes import ROOT, CoordinatorProcess, run_tcc, wait_until
 from tests.support.recorder import Answer, Recorder
-from tests.support.redis_servers import RedisServer
+from tests.support.redis_servers import RedisCluster, RedisServer
 from tests.support.teams import ROOT_TOKEN, Holder
 
 pytestmark = pytest.mark.long
@@ -147,3 +148,24 @@ def test_a_restored_store_asks_its_participants_and_is_reconciled(start, start_c
     assert reconciled.returncode == 0, reconciled.stdout + reconciled.stderr
     wait_until(lambda: stock.effects("after") == ["try", "cancel"], reconciled.stdout)
     assert (client.wait("across").state, stock.effects("across")) == ("committed", ["try", "confirm"])
+
+
+def test_one_shard_that_is_restored_under_a_running_coordinator_is_noticed(
+    start, start_coordinator, recorder, tmp_path
+):
+    cluster, stock = start(RedisCluster()), api.Guarded(recorder, tmp_path, "stock")
+    recorder.script("/stock/@rows", stock.answer)
+    client, scripts = start_coordinator(database=cluster.url).client, ROOT / "docs/examples/redis"
+    shard = cluster.owner_of(Partitions("tcc", 256).of("across").slot)
+    client.submit([Branch("stock", f"{recorder.url}/stock")], id="across", open=True, timeout=8)
+    wait_until(lambda: client.get("across").branches["stock"].state == "tried")
+
+    subprocess.run([scripts / "backup.sh", shard.directory, tmp_path / "copy", "-p", str(shard.port)], check=True)
+    client.commit("across")
+    wait_until(lambda: client.get("across").state == "committed")
+    shard.kill()
+    subprocess.run([scripts / "restore.sh", tmp_path / "copy", shard.directory], check=True)
+    shard.start()
+
+    recorder.wait_for("/stock/@rows", timeout=30)
+    assert (client.wait("across").state, recorder.calls("/stock/cancel")) == ("committed", [])
