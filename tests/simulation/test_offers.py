@@ -10,6 +10,7 @@ import pytest
 from coordinator.core import waiting
 from coordinator.core.commands import Abort, Complete, Resolve, RetryNow
 from coordinator.core.events import Reply
+from coordinator.engine.write_builder import WriteBuilder
 from coordinator.modes import rules_for
 from coordinator.modes.machine import flow
 from coordinator.service.operations import offers, planners
@@ -17,8 +18,8 @@ from coordinator.service.operations.planners import Situation
 from tcc.errors import RequestError
 from tcc.protocol import Outcome
 from tcc.questions import ROWS
-from tests.simulation.promises import Promises
-from tests.simulation.world import simulate
+from tests.simulation.long_sagas import FIRST_SEED
+from tests.simulation.world import SEEDS_PER_RESTORE, simulate
 
 SETTLING = {"complete", "refuse", "resolve", "force", "input", "abort"}
 
@@ -30,23 +31,24 @@ def is_waiting(branch):
 def kind_of(transaction):
     def describe(plan, progress):
         flags = progress.needs_operator, progress.stuck, bool(progress.sender), plan.pivot, plan.is_foreign("try")
-        return progress.state, progress.operation, progress.error_kind, flags
+        return progress.state, progress.operation, progress.error_kind, flags, plan.is_wait
 
     calls = frozenset(describe(one.plan, one.progress) for one in transaction.branches.values() if is_waiting(one))
     return calls and (transaction.mode, transaction.state, bool(transaction.held_reason), calls)
 
 
-def states_of(seeds):
-    """One stored transaction of each kind, with the time at which it was stored."""
-    found, check_record = {}, Promises.check_record
+def states_of(count):
+    """One written transaction of each kind, with its time. The seeds cover faults, long sagas and restores."""
+    found, next_write = {}, WriteBuilder.next_write
 
-    def collect(promises, record, before):
-        if (kind := kind_of(record.transaction)) and kind not in found:
-            found[kind] = copy.deepcopy(record.transaction), promises._world.now()
-        check_record(promises, record, before)
+    def collect(builder, now, *arguments, **options):
+        if (kind := kind_of(transaction := builder.rules.transaction)) and kind not in found:
+            found[kind] = copy.deepcopy(transaction), now
+        return next_write(builder, now, *arguments, **options)
 
-    with patch.object(Promises, "check_record", collect):
-        for seed in seeds:
+    restores = range(SEEDS_PER_RESTORE - 1, 3 * count, SEEDS_PER_RESTORE)
+    with patch.object(WriteBuilder, "next_write", collect):
+        for seed in sorted({*range(count), *range(FIRST_SEED, FIRST_SEED + count // 3), *restores}):
             simulate(seed)
     return list(found.values())
 
@@ -103,13 +105,14 @@ def check(transaction, now, seen):
     assert msgspec.json.encode(transaction) == stored
 
 
-@pytest.mark.parametrize("seeds", [150, pytest.param(3000, marks=[pytest.mark.long, pytest.mark.timeout(900)])])
+@pytest.mark.parametrize("seeds", [150, pytest.param(750, marks=[pytest.mark.long, pytest.mark.timeout(900)])])
 def test_every_wait_can_be_settled_and_exactly_what_has_an_effect_is_offered(seeds, monkeypatch):
-    states, seen = states_of(range(seeds)), Counter()
+    states, seen = states_of(seeds), Counter()
     monkeypatch.setattr(flow, "MAX_VISITS", 20)  # As in the simulator, so that machines replay alike.
 
     for transaction, now in states:
         check(transaction, now, seen)
 
     assert len(states) > 50
+    assert any(waiting.waits_for_signal(one) for transaction, _ in states for one in transaction.branches.values())
     assert seen.keys() >= SETTLING | {"retry", "address", "header"}
