@@ -17,9 +17,10 @@ from coordinator.cli import main
 from coordinator.scheduler import shared
 from coordinator.scheduler.job import Job, Outcome
 from coordinator.settings import Settings
-from coordinator.store import nodes, shared_settings
+from coordinator.store import claims, nodes, shared_settings
 from coordinator.store.opening import open_store
 from tests.coordinator.store.driven import Driven
+from tests.support import api
 from tests.support.processes import ROOT, run_tcc, wait_until
 
 MIDNIGHT, HOUR = datetime(2030, 1, 1, tzinfo=UTC).timestamp(), 3600
@@ -137,6 +138,27 @@ def test_a_worker_does_what_is_due_and_exits(database, store, recorder):
     [alert] = [call.json for call in recorder.calls("/alerts")]
     assert (alert["event"], alert["job"]) == ("job", "reconcile") and "does not answer" in alert["text"]
     assert nodes.live(store, store.now()) == []
+
+
+def test_purge_and_reconcile_report_what_they_leave(database, store, recorder, tmp_path):
+    store.save([Driven("old").write()])
+    claims.quarantine(store, "old", 1000.0, store.now() + HOUR)
+    stock = api.Guarded(recorder, tmp_path, "stock")
+    stock.call("try", "forgotten")
+    for question in ("@holds", "@rows"):
+        recorder.script(f"/stock/{question}", stock.answer)
+    store.put_document(shared.SHARED_RUNS, "reconcile", shared.SharedRun(0.0, "@daily", 0.0), None)
+
+    def results():
+        found = {name: run.outcome for name, _, run in store.list_documents(shared.SHARED_RUNS)}
+        return found.get("purge") and found["reconcile"] and found
+
+    with Coordinator(database, reconcile_cron="@daily", reconcile_urls=[f"{recorder.url}/stock"]) as coordinator:
+        coordinator.list()
+        found = wait_until(results)
+
+    assert found["purge"] == Outcome("deleted 0; kept 1 that are past the retention and stuck", 1)
+    assert found["reconcile"] == Outcome("read 1 rows, settled 0, and left 1", 1)
 
 
 def test_an_app_runs_the_jobs_on_its_own_scheduler_and_gives_them_back(database, recorder):

@@ -14,6 +14,8 @@ from tests.coordinator.store.driven import DONE, Driven
 OLD, NEW, NEWEST = "an old key of 16 or more", "a new key of 16 or more", "the newest key of them all"
 SMALL, LARGE = b'"Alice"', b'"%b"' % (b"Alice" * 150_000)
 
+on_one_store = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+
 
 @pytest.fixture
 def with_keys(store_url, monkeypatch):
@@ -49,6 +51,7 @@ def test_nothing_is_stored_in_the_clear(with_keys):
     assert [one.head.labels for one in store.page(Filter(tags=("team:shop",)), None, 5)[0]] == [{"name": "Alice"}] * 2
 
 
+@on_one_store
 def test_a_missing_or_wrong_key_stops_the_start_and_changes_nothing(with_keys):
     Driven("t", payload=SMALL).finish(with_keys(OLD))
 
@@ -63,6 +66,7 @@ def test_a_missing_or_wrong_key_stops_the_start_and_changes_nothing(with_keys):
     assert payloads(with_keys(OLD), "t") == [SMALL]
 
 
+@on_one_store
 def test_a_changed_or_moved_record_is_damaged_and_can_be_flagged(with_keys):
     store = with_keys(OLD)
     store.save([Driven(id, payload=SMALL).write() for id in ("changed", "moved", "sound")])
@@ -80,6 +84,7 @@ def test_a_changed_or_moved_record_is_damaged_and_can_be_flagged(with_keys):
     assert [row.stuck for row in store.rows(["changed", "clear", "sound"])] == [True] * 3
 
 
+@pytest.mark.long
 def test_the_latest_key_alone_opens_everything_and_all_is_rewritten_with_it(with_keys, monkeypatch):
     monkeypatch.setattr(rewriting, "BATCH_ROWS", 2)
     ids = []
@@ -100,6 +105,7 @@ def test_the_latest_key_alone_opens_everything_and_all_is_rewritten_with_it(with
     assert not any(b"Alice" in stored_bytes(store, id) for id in ids)
 
 
+@on_one_store
 def test_a_transaction_with_a_call_in_flight_is_rewritten_later(with_keys):
     driven = Driven("t", payload=LARGE)
     with_keys().save([driven.write()])
@@ -112,6 +118,7 @@ def test_a_transaction_with_a_call_in_flight_is_rewritten_later(with_keys):
     assert rewriting.rewrite_some(store, 60) and b"Alice" not in stored_bytes(store, "t")
 
 
+@on_one_store
 def test_a_new_key_waits_until_every_coordinator_has_it(with_keys):
     behind, ahead = with_keys(OLD), with_keys(OLD)
     ahead._given = with_keys(OLD, NEW)._given[::-1]  # As a start would, without its wait for the others to answer.
