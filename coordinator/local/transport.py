@@ -84,7 +84,9 @@ class LocalTransport(Transport):
         target = self._registry.find(name)
         is_step = request.branch.plan.is_function
         if isinstance(target, Saga) and is_step:
-            if refusal := self._compare(target, request):
+            known = target.steps.get(member)
+            lacks_undo = request.operation == COMPENSATE and known and known.function and not known.undo
+            if not lacks_undo and (refusal := self._compare(target, request)):
                 return refusal
             definition = target.steps[member]
             if request.operation == ACTION and definition.function:
