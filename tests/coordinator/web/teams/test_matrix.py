@@ -254,6 +254,12 @@ def world(company):
         yield World(company, stack.enter_context)
 
 
+def cases(some):
+    """DTM's key leads to the same handlers as a token, so the default run tries it on one route."""
+    repeats = [one for one in some if "<key>" in one.path and not one.path.endswith("/submit")]
+    return [pytest.param(one, marks=[pytest.mark.long] if one in repeats else []) for one in some]
+
+
 def change_for(endpoint):
     key = str(endpoint).replace("/key/<key>", "")
     assert key in CHANGES, f"add a request for {key} to CHANGES"
@@ -266,7 +272,7 @@ def test_every_route_declares_who_may_use_it():
     assert {*NEED_NO_TOKEN, *CHANGE_NOTHING, *CHANGES} <= set(map(str, endpoints()))
 
 
-@pytest.mark.parametrize("endpoint", GUARDED, ids=str)
+@pytest.mark.parametrize("endpoint", cases(GUARDED), ids=str)
 def test_a_route_admits_its_roles_and_no_others(world, endpoint):
     def status(holder):
         return holder.ask(endpoint.method, endpoint.filled(key=holder.key), json={}).status_code
@@ -306,7 +312,7 @@ def test_no_reading_shows_content_to_a_viewer(world):
     assert showing(world.red_admin, detailed) == set(map(str, detailed))
 
 
-@pytest.mark.parametrize("endpoint", WRITES, ids=str)
+@pytest.mark.parametrize("endpoint", cases(WRITES), ids=str)
 def test_no_change_reaches_another_team(world, endpoint):
     change, red = change_for(endpoint), world.red
     id = getattr(red, change.subject)()

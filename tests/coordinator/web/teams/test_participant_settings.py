@@ -126,6 +126,7 @@ def test_a_closed_participant_is_its_teams_alone(setup):
     assert status(setup.shop, "pause", setup.provider) == status(setup.shop, "resume", setup.provider) == 200
 
 
+@pytest.mark.long
 def test_a_file_that_becomes_faulty_changes_nothing(setup):
     incidents, right = Incidents(setup.shop, setup.site), setup.file.read_text()
 

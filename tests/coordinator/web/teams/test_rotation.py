@@ -15,6 +15,8 @@ from tests.support.processes import wait_until
 from tests.support.recorder import Answer
 from tests.support.teams import ROOT_TOKEN, Holder
 
+pytestmark = pytest.mark.long
+
 MOST_TRANSACTIONS = 3000  # For each caller.
 OLD_KEY, NEW_KEY = "0" * 64, "1" * 64
 
@@ -112,7 +114,6 @@ def test_a_named_token_and_a_participants_own_secret(start_coordinator, start, r
     assert old.ask("GET", "/v1/transactions").status_code == 401
 
 
-@pytest.mark.long
 def test_the_token_the_secrets_and_the_encryption_key(start_coordinator, start, database_url, recorder, tmp_path):
     broker, file = f"sqlite:///{tmp_path}/broker.db", tmp_path / "participants.toml"
     shared = [Service("stock", tmp_path, "old", recorder), Service("wallet", tmp_path, "old", broker=broker)]
