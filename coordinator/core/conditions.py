@@ -19,6 +19,8 @@ def compile(condition: str) -> Node:
     tree = expressions.parse(condition)
     if tree["type"] in _NEVER_BOOLEAN or (tree["type"] == "literal" and not isinstance(tree["value"], bool)):
         raise ExpressionError("a condition must give true or false, as in status == 'succeeded'")
+    if _reads_field_of_negation(tree):
+        raise ExpressionError("! applies only to the first name of a path; write !(a.b), with the parentheses")
     for before, token in pairwise(Lexer().tokenize(condition)):
         kind, name = token["type"], token["value"]
         if before["type"] in ("eq", "ne", "lbracket", "comma") and kind == "quoted_identifier":
@@ -26,6 +28,14 @@ def compile(condition: str) -> Node:
         if before["type"] in ("eq", "ne") and kind == "unquoted_identifier" and name in ("true", "false", "null"):
             raise ExpressionError(f"{name} names a field; write `{name}`, with the backticks, for the value")
     return expressions.prepare(tree, is_condition=True)
+
+
+def _reads_field_of_negation(node: Node) -> bool:
+    """JMESPath reads `!a.b` as `(!a).b`, which never has a value."""
+    children = [child for child in node["children"] if isinstance(child, dict)]
+    if node["type"] == "subexpression" and children[0]["type"] == "not_expression":
+        return True
+    return any(map(_reads_field_of_negation, children))
 
 
 def holds(condition: str, body: Any) -> bool:
