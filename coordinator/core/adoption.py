@@ -10,20 +10,30 @@ from dataclasses import dataclass
 from msgspec import Raw
 
 from coordinator.core import doubt
-from coordinator.core.askable import QUESTION_PREFIX
+from coordinator.core.askable import QUESTION_PREFIX, address_of
 from coordinator.core.events import Reply
 from coordinator.core.mode import Mode
 from coordinator.core.model import LOCKS_BRANCH, Branch, Inquiry, Plan, Problem, Reason
 from coordinator.core.record import Record
-from coordinator.core.transitions import COMMIT_DECIDED, State
+from coordinator.core.transitions import COMMIT_DECIDED, BranchState, State
 from tcc.protocol import ACTION, Outcome
 from tcc.questions import ROWS, BarrierRow
 
 UNREACHED_BRANCH = f"{QUESTION_PREFIX}@unreached"
 ADOPT = "adopt"  # The action in the audit trail.
 ABORTED_EARLIER = "aborted_earlier"  # The code of an adopted abort's reason.
+CATCH_UP_SECONDS = 60.0  # A saga that has not got to its unreached steps by then shows as stuck.
 _LOST_SIGNAL = Problem(
     "restored", "a later step took effect, so this wait had ended; send the signal again, or `complete` the step"
+)
+_LOST_SIGNAL_OR_TIMEOUT = Problem(
+    "restored",
+    f'{_LOST_SIGNAL.detail}. If it had timed out, `complete` it with the result {{"timed_out": true, "data": null}}',
+)
+_OTHER_PATH = Problem(
+    "restored",
+    "a `when` gives another value than in the time that the store has lost, so this call was not sent."
+    " `retry` it with `force`, `complete` it to go on without it, or `abort`",
 )
 
 
@@ -32,6 +42,7 @@ class Adoption:
     mode: Mode
     inquiry: Inquiry
     rows: dict[str, BarrierRow]
+    answered: set[str]  # The addresses that the rows came from. Other participants may have rows too.
     replay: Callable[[str, str, int | None, Reply], None]  # Takes a reply that no call of this record has brought.
     resume: Callable[[Branch, Reply], None]  # Takes a reply that was put aside during the questions.
 
@@ -61,6 +72,7 @@ class Adoption:
         if left and not record.holds_locks():  # Its steps ran, so it had them. Later sagas still queue behind it.
             record.succeed(branches[LOCKS_BRANCH], Reply(Outcome.DONE))
         waits = [step for step in self._implied() if step.plan.is_wait]
+        self.inquiry.conditions = self._conditions()
         while left and record.transaction.state in (State.RUNNING, State.COMMITTING):
             has_slept = self._end_waits(waits)
             if not (reached := [step for step in record.under_way() if step.name in left]):
@@ -90,16 +102,28 @@ class Adoption:
         open_waits = [step for step in waits if step.progress.operation == ACTION and not step.progress.stuck]
         for step in open_waits:
             if step.plan.signal:
-                self.mode.record.hold(step, ACTION, _LOST_SIGNAL)
+                self.mode.record.hold(step, ACTION, _LOST_SIGNAL_OR_TIMEOUT if step.plan.continues else _LOST_SIGNAL)
             else:
                 self.resume(step, Reply(Outcome.DONE, result=Raw(b"null")))
         return any(not step.plan.signal for step in open_waits)
 
+    def _conditions(self) -> dict[str, bool]:
+        """Returns the values that the rows prove for conditions that the record has not yet evaluated."""
+        branches = self.mode.transaction.branches
+        found = {step.name: False for step in self._implied() if address_of(step.plan, ACTION) in self.answered}
+        found |= {step.name: True for step in self._with_rows()}
+        return {name: held for name, held in found.items() if branches[name].plan.when and _is_open(branches[name])}
+
+    def _with_rows(self) -> list[Branch]:
+        """Returns the steps that have rows. A loop stands for the elements that the record lacks."""
+        branches = self.mode.transaction.branches
+        names = (name if name in branches else name.rpartition(".")[0] for name in self.rows)
+        return [branches[name] for name in names if name in branches]
+
     def _implied(self) -> list[Branch]:
         """Returns the steps that have no row, but must have been done because a later one has."""
         branches, found = self.mode.transaction.branches, dict[str, Branch]()
-        names = (name if name in branches else name.rpartition(".")[0] for name in self.rows)  # A loop's element.
-        later = [branches[name] for name in names if name in branches]
+        later = self._with_rows()
         while later:
             for name in later.pop().plan.after:
                 if name not in found and name not in self.rows:
@@ -125,7 +149,8 @@ def drop_reached(record: Record, inquiry: Inquiry) -> None:
     if not inquiry.unreached:
         return
     branches = record.transaction.branches
-    left = [name for name in inquiry.unreached if name not in branches or _is_open(branches[name])]
+    missed = _missed(record, inquiry)
+    left = [name for name in inquiry.unreached if name not in branches or _is_open(branches[name]) or name in missed]
     if left != inquiry.unreached:
         inquiry.unreached = left
         record.update(inquiry=inquiry)
@@ -134,34 +159,47 @@ def drop_reached(record: Record, inquiry: Inquiry) -> None:
 
 
 def doubt_due_at(mode: Mode, inquiry: Inquiry) -> float | None:
-    """Returns when a saga with unreached steps would time out. It shows as stuck instead."""
+    """Returns when a saga with unreached steps shows as stuck. It does so instead of timing out."""
     record = mode.record
-    return (
-        mode.deadline() if inquiry.unreached and record.is_undecided and UNREACHED_BRANCH not in record.stuck else None
-    )
+    if not inquiry.unreached or UNREACHED_BRANCH in record.stuck:
+        return None
+    return min(filter(None, (inquiry.asked_at + CATCH_UP_SECONDS, record.is_undecided and mode.deadline())))
 
 
 def hold_doubts(mode: Mode, inquiry: Inquiry) -> None:
     """Leaves to a person what may have been done in the time that the store has lost."""
     record = mode.record
     drop_reached(record, inquiry)
-    if inquiry.unreached and UNREACHED_BRANCH not in record.stuck:
-        due_at = doubt_due_at(mode, inquiry)
-        if record.transaction.state not in (State.RUNNING, State.COMMITTING) or (due_at and due_at <= record.now):
-            held = record.transaction.branches.get(UNREACHED_BRANCH) or record.add(Plan(UNREACHED_BRANCH))
-            record.hold(held, ROWS, _unreached(inquiry.unreached))
+    has_missed = bool(_missed(record, inquiry))
+    may_reach = record.transaction.state in (State.RUNNING, State.COMMITTING) and not has_missed
+    if (due_at := doubt_due_at(mode, inquiry)) and (due_at <= record.now or not may_reach):
+        held = record.transaction.branches.get(UNREACHED_BRANCH) or record.add(Plan(UNREACHED_BRANCH))
+        record.hold(held, ROWS, _unreached(inquiry.unreached))
     for branch in record.due() if inquiry.went_back else ():
         operation = branch.progress.operation or ""
         call = f"{branch.name} {operation}"
-        if not (branch.can_call_again(operation) or call in inquiry.doubted):
-            inquiry.doubted = [*inquiry.doubted, call]
-            record.update(inquiry=inquiry)
+        was_skipped = inquiry.conditions.get(branch.plan.parent or branch.name) is False
+        is_on_other_path = operation == ACTION and (was_skipped or has_missed) and branch.progress.started_at is None
+        if call in inquiry.doubted or (branch.can_call_again(operation) and not is_on_other_path):
+            continue
+        inquiry.doubted = [*inquiry.doubted, call]
+        record.update(inquiry=inquiry)
+        if branch.can_call_again(operation):
+            record.hold(branch, operation, _OTHER_PATH)
+        else:
             progress, is_forward = branch.progress, operation == mode.forward
             progress.started_at, progress.unanswered = (
                 progress.started_at or record.now,
                 progress.unanswered or is_forward,
             )
             record.hold(branch, operation, doubt.not_repeated(operation, "the store was restored", is_forward))
+
+
+def _missed(record: Record, inquiry: Inquiry) -> set[str]:
+    """Returns the steps and elements that ran in the lost time, and that a `when` has now ruled out."""
+    branches, ran = record.transaction.branches, (name for name, held in inquiry.conditions.items() if held)
+    skipped = {name for name in ran if branches[name].progress.state is BranchState.SKIPPED}
+    return {name for name in inquiry.unreached if (name if name in branches else name.rpartition(".")[0]) in skipped}
 
 
 def _is_open(step: Branch) -> bool:

@@ -19,6 +19,8 @@ from tcc.errors import RequestError
 from tcc.protocol import Outcome
 from tcc.questions import ROWS, Answer, BarrierRow, RowsQuestion
 
+UNSENT_SECONDS = 5.0  # By then a coordinator that can make the transaction's calls would have sent a question.
+_NOT_SENT = "no running coordinator has taken it up; start one that has the transaction's sagas, services and settings"
 _ADVICE = (
     "the store may have been restored, so the transaction waits until this participant says what it holds."
     " Bring it back or repair its address; or `resolve` this question to go on without its answer"
@@ -32,8 +34,10 @@ class StillAsking(RequestError):
     def __init__(self, unanswered: Branch | None) -> None:
         detail = "the coordinator is asking the participants what they hold"
         if unanswered:
-            detail = f"the question {unanswered.name!r} has no answer; {_ADVICE}"
+            is_sent = unanswered.progress.attempts > unanswered.progress.data["after_attempt"]
+            detail = f"the question {unanswered.name!r} has no answer; {_ADVICE if is_sent else _NOT_SENT}"
         super().__init__(503, "asking", detail)
+        self.is_overdue = unanswered is not None
 
 
 def after_gap(rules: Rules, ended_at: float, now: float) -> Rules:
@@ -68,7 +72,7 @@ class InquiryRules(Rules):
     @property
     def expects_answers(self) -> bool:
         """Whether every open question is on its first way there or back, so that a command may wait for them."""
-        return self.is_asking and not any(map(_is_overdue, self._questions()))
+        return self.is_asking and not any(map(self._is_overdue, self._questions()))
 
     def ask(self, plan: Plan) -> None:
         record = self.record
@@ -95,7 +99,7 @@ class InquiryRules(Rules):
         elif isinstance(event, Signal) and not self.expects_answers:
             super().apply(event, now)  # It is only kept, so that a participant that is down loses no webhook.
         elif isinstance(event, Command) and self.is_asking:
-            raise StillAsking(next(filter(_is_overdue, self._questions()), None))
+            raise StillAsking(next(filter(self._is_overdue, self._questions()), None))
         else:
             super().apply(event, now)
 
@@ -168,22 +172,24 @@ class InquiryRules(Rules):
     def _resolve(self, question: Branch, note: str) -> None:
         if question.progress.operation:
             if question.name == adoption.UNREACHED_BRANCH:
-                self._inquiry.unreached = []
+                self._inquiry.unreached, self._inquiry.conditions = [], {}
             self.record.succeed(question, Reply(Outcome.DONE))
             self.record.audit("resolve", question.name, note)
 
     def _conclude(self) -> None:
         record, inquiry, rows = self.record, self._inquiry, dict[str, BarrierRow]()
+        answered = set[str]()
         for name, branch in self.transaction.branches.items():
             if name.startswith(QUESTION_PREFIX) and branch.progress.data:
                 for page in branch.progress.data["pages"]:
                     rows |= {row.branch: row for row in _decode_answer(page).rows if row.run == self.transaction.run}
+                    answered.add(branch.plan.url or "")
                 record.edit(branch).data = None
         replies = {name: msgspec.json.decode(reply, type=Reply) for name, reply in inquiry.replies.items()}
         inquiry.is_open, inquiry.replies = False, {}
         record.update(inquiry=inquiry)
         record.extend_deadline(inquiry.asked_at, record.now)
-        adoption.Adoption(self.mode, inquiry, rows, self._replied, self._hand_to_mode).run(replies)
+        adoption.Adoption(self.mode, inquiry, rows, answered, self._replied, self._hand_to_mode).run(replies)
 
     def _questions(self) -> list[Branch]:
         """Returns the questions that have no answer yet."""
@@ -193,9 +199,10 @@ class InquiryRules(Rules):
     def _due_questions(self) -> list[Branch]:
         return [branch for branch in self.record.due() if branch.progress.operation == ROWS]
 
-
-def _is_overdue(question: Branch) -> bool:
-    """Whether a call has failed, or has been put off because its host is paused or full."""
-    progress = question.progress
-    is_put_off = progress.attempts > progress.data["after_attempt"] and not (progress.sender or progress.queued)
-    return bool(progress.failures) or is_put_off
+    def _is_overdue(self, question: Branch) -> bool:
+        """Whether a call has failed, has been put off because its host is paused or full, or finds no sender."""
+        progress = question.progress
+        if progress.sender or progress.queued:
+            return bool(progress.failures)
+        is_unsent = progress.next_at is not None and progress.next_at + UNSENT_SECONDS <= self.record.now
+        return bool(progress.failures) or progress.attempts > progress.data["after_attempt"] or is_unsent

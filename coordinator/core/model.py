@@ -271,6 +271,7 @@ class Inquiry(Struct, omit_defaults=True):
     went_back: bool = False  # The participants knew more than the record.
     unreached: list[str] = []  # Steps that took effect, and that the record has not got to.
     doubted: list[str] = []  # Calls that cannot be repeated, and have been left to a person once.
+    conditions: dict[str, bool] = {}  # What each step's `when` gave in the lost time, where the barriers show it.
 
 
 class Transaction(Struct, omit_defaults=True):

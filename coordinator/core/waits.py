@@ -11,6 +11,7 @@ from coordinator.core.commands import Complete
 from coordinator.core.events import Reply, Source
 from coordinator.core.model import Branch, Operation, Reason
 from coordinator.core.record import Record
+from tcc import exact_json
 from tcc.protocol import ACTION, COMPENSATE, Outcome
 
 NO_CALLS: dict[str, Operation | None] = {ACTION: None, COMPENSATE: None}
@@ -55,11 +56,14 @@ def reply_at_end(branch: Branch) -> Reply:
 
 
 def completion(record: Record, command: Complete) -> Complete:
-    """Returns the command as a wait takes it: the result that a person gives is the signal's data."""
+    """Returns the command as a wait takes it: the result is the signal's data, unless it is that of a timeout."""
     branch = record.transaction.branches.get(command.branch)
     if branch is None or branch.plan.signal is None or command.reply.outcome is not Outcome.DONE:
         return command
-    return Complete(command.branch, structs.replace(command.reply, result=signals.result_with(command.reply.result)))
+    given = command.reply.result
+    is_timeout = branch.plan.continues and exact_json.loads(given) == exact_json.loads(signals.TIMED_OUT)
+    result = signals.TIMED_OUT if is_timeout else signals.result_with(given)
+    return Complete(command.branch, structs.replace(command.reply, result=result))
 
 
 def note_reply(record: Record, branch: Branch) -> None:

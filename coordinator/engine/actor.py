@@ -140,6 +140,8 @@ class Actor:
         elif self._unsaved_events:
             self._schedule()
             self.phase = FLUSH_SCHEDULED
+        elif any(request.is_early for request in self.waiting):  # The answers that it waits for may be overdue by now.
+            self._schedule()
         elif not self._is_needed():
             self._stop()
 

@@ -74,7 +74,10 @@ class PendingRequest:
         return self.error is not None or self.until is None or self.until(rules)
 
     def can_be_repeated(self, rules: Rules) -> bool:
-        return self.is_early and isinstance(rules, InquiryRules) and not (rules.is_asking or self.future.done())
+        """Whether the answers have come, or have become overdue. In that case a signal is kept, and others hear why."""
+        if not (isinstance(self.error, StillAsking) and isinstance(rules, InquiryRules)) or self.future.done():
+            return False
+        return not (rules.is_asking and self.error.is_overdue)
 
     def reply(self, rules: Rules) -> None:
         if self.error is not None:

@@ -212,6 +212,55 @@ async def test_an_abort_waits_for_a_person_if_it_cannot_reach_a_step_that_ran(wo
     assert (await world.show())["state"] == "aborted"
 
 
+async def refund_after_the_copy(world, order):
+    """The wait timed out and the refund was made. The restored saga is still waiting."""
+    either = leg("refund", SOUTH) | {"when": "w.timed_out"}, leg("ship", WEST) | {"when": "!(w.timed_out)"}
+    wait = {"name": "w", "signal": "ok", "timeout": 3, "on_timeout": "continue"}
+    await world.restore(await world.copy_then_go_on(wait, *either[::order], mode="saga", timeout=900))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@story
+async def test_a_saga_does_not_take_a_second_path_after_a_restore(world, order):
+    await refund_after_the_copy(world, order)
+    await world.post("/t/signals/ok", data=1)
+    await world.wait(3)
+    view = await world.show()
+    [ship] = (branch for branch in view["branches"] if branch["name"] == "ship")
+    assert (view["state"], ship["needs_operator"], world.effects()) == ("running", True, {"refund": ["try"]})
+    await world.post("/t/branches/ship/complete", result=1)
+    view = await world.show()
+    assert (view["stuck"], "'refund' took effect" in view["questions"][0]["last_error"]) == (True, True)
+    await world.post("/t/resolve", branch="@ask:@unreached", note="the refund stays")
+    view = await world.show()
+    assert (view["state"], view["stuck"]) == ("committed", False)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@story
+async def test_a_person_can_say_that_a_wait_had_timed_out(world, order):
+    await refund_after_the_copy(world, order)
+    await world.post("/t/branches/w/complete", result={"data": None, "timed_out": True})
+    await world.wait(3)
+    view = await world.show()
+    assert (view["state"], view["stuck"], world.effects()) == ("committed", False, {"refund": ["try"]})
+
+
+@story
+async def test_a_lost_completion_shows_as_stuck_with_no_timeout(world):
+    await world.post("", id="t", mode="saga", wait=0.5, branches=[leg("a", NORTH, slow=True), leg("b", SOUTH)])
+    copy = world.store.sqlite.serialize()
+    await world.post("/t/branches/a/complete", result=1)
+    await world.wait(1)
+    await world.restore(copy)
+    await world.wait(60)
+    assert (await world.show())["stuck"]
+    await world.post("/t/branches/a/complete", result=1)
+    await world.wait(1)
+    view = await world.show()
+    assert (view["state"], view["stuck"], world.effects()["b"]) == ("committed", False, ["try"])
+
+
 async def lose(world, *branches, commit_without=None, **options):
     """Starts a transaction after the copy, and restores that copy while it is held."""
     await world.show("nothing")
@@ -291,6 +340,29 @@ async def test_a_restored_participant_gets_its_confirm_again_and_its_lost_hold_i
     findings = {one["transaction_id"]: (one["kind"], one["status"]) for one in await world.reconcile(URLS, apply=True)}
     assert findings == {"t": ("open_hold", "settled"), "held": ("lost_hold", "person"), "paid": ("lost_hold", "person")}
     assert [row.state for row in rows.values()] == ["confirmed"]
+
+
+@pytest.mark.parametrize("urls", [[NORTH], [NORTH, SOUTH], [SOUTH, NORTH]])
+@story
+async def test_a_hold_that_a_repair_left_behind_is_listed_and_not_confirmed(world, urls):
+    await world.post("", id="t", open=True, timeout=900, wait=0.5, branches=[leg("a", NORTH, slow=True)])
+    rows = world.banks.participants["north"].backend.rows
+    rows |= {key: row._replace(state="tried") for key, row in rows.items()}  # Its reply was lost.
+    world.is_slow, world.down = False, "north"
+    await world.post("/t/retry", branch="a", url=SOUTH)
+    assert (await world.post("/t/commit"))[1]["state"] == "committed"
+    world.down = None
+    assert await world.found(*urls, apply=True) == [("open_hold", "person", None)]
+
+
+@story
+async def test_a_hold_is_not_cancelled_if_its_transactions_confirm_may_have_been_purged(world):
+    await lose(world, leg("a", NORTH), leg("b", SOUTH), open=True, commit_without="south")
+    north = world.banks.participants["north"].backend
+    north.horizon = lambda participant: int(world.now() * 1000)
+    north.rows.clear()
+    assert await world.found(*URLS, apply=True, no_others=True) == [("open_hold", "person", None)]
+    assert world.effects()["b"] == ["try"]
 
 
 @story

@@ -18,6 +18,7 @@ from tcc.questions import BarrierRow
 EVIDENCE_SHOWN = 20
 _BY_HAND = "settle it by hand"
 _NO_OTHERS = "name every participant, and add --no-others if there are no more"
+_PURGED = f"a participant has purged the rows of that time, which may have shown a confirm; {_BY_HAND}"
 _UNDONE = (BranchState.CANCELLING, BranchState.CANCELLED, BranchState.COMPENSATING, BranchState.COMPENSATED)
 
 
@@ -48,6 +49,13 @@ class Books:
     undo: Transaction | None = None
     settlements: list[Transaction] = field(default_factory=list)
     seen: dict[str, Seen] = field(default_factory=dict)  # By branch.
+    conflicts: list[Seen] = field(default_factory=list)  # Rows of one branch that differ between two addresses.
+    horizon_ms: int = 0  # Some participant may have purged the finished rows that started earlier.
+
+    def add(self, url: str, row: BarrierRow) -> None:
+        first = self.seen.setdefault(row.branch, Seen(url, row))
+        if first.row.state != row.state:
+            self.conflicts += [first, Seen(url, row)]
 
     def in_state(self, state: str) -> list[Seen]:
         return [one for one in self.seen.values() if one.row.state == state]
@@ -73,6 +81,8 @@ def is_suspect(row: BarrierRow, state: str | None, circumstances: Circumstances)
 def judge(books: Books, circumstances: Circumstances) -> Verdict | None:
     if not books.seen or any(one and one.state not in FINISHED for one in (books.stored, books.undo)):
         return None
+    if books.conflicts:
+        return _judge_conflicts(books)
     verdict = _judge_stored(books, books.stored, circumstances) if books.stored else _judge_lost(books, circumstances)
     if verdict is None or verdict.action is None:
         return verdict
@@ -93,7 +103,8 @@ def plan_is_stored(books: Books, seen: Seen) -> bool:
 
 
 def finding_of(books: Books, verdict: Verdict) -> Finding:
-    others = [one for one in books.seen.values() if one not in verdict.about[:EVIDENCE_SHOWN]]
+    everything = {(one.url, one.row.branch): one for one in (*books.conflicts, *books.seen.values())}
+    others = [one for one in everything.values() if one not in verdict.about[:EVIDENCE_SHOWN]]
     shown = [*verdict.about, *others][:EVIDENCE_SHOWN]
     status: Status = "foreign" if verdict.is_foreign else "provable" if verdict.action else "person"
     return Finding(
@@ -109,6 +120,16 @@ def finding_of(books: Books, verdict: Verdict) -> Finding:
     )
 
 
+def _judge_conflicts(books: Books) -> Verdict | None:
+    """A branch that was called at two participants, as after a repair. Its outcome is that of only one of them."""
+    if any(one.state not in FINISHED for one in books.settlements):  # One participant may have two addresses.
+        return None
+    holds = [one for one in books.conflicts if one.row.is_hold]
+    about = holds or [one for one in books.conflicts if one.row.state == "tried"] or books.conflicts
+    reason = f"{about[0].row.branch!r} was called at two addresses, and their barriers differ; {_BY_HAND}"
+    return Verdict("open_hold" if holds else "differs", about, reason)
+
+
 def _judge_stored(books: Books, stored: Transaction, circumstances: Circumstances) -> Verdict | None:
     record, is_committed = books.undo or stored, stored.state is State.COMMITTED and not books.undo
     outcome = "undone" if books.undo else stored.state.value
@@ -121,7 +142,7 @@ def _judge_stored(books: Books, stored: Transaction, circumstances: Circumstance
         return None
     kind: Kind = "open_hold" if any(one.row.is_hold for one in wrong) else "differs"
     for one in wrong:
-        if doubt := _doubt_about(one.row, books, record, action, circumstances):
+        if doubt := _doubt_about(one, books, record, action, circumstances):
             return Verdict(kind, wrong, f"the store says {outcome}, but {doubt}")
     return Verdict(kind, wrong, f"the store says {outcome}, and the participant lacks the {action}", action)
 
@@ -139,10 +160,13 @@ def _is_unfinished(row: BarrierRow, record: Transaction, action: str) -> bool:
 
 
 def _doubt_about(
-    row: BarrierRow, books: Books, record: Transaction, action: str, circumstances: Circumstances
+    seen: Seen, books: Books, record: Transaction, action: str, circumstances: Circumstances
 ) -> str | None:
     """Says why the store's outcome does not prove what the row needs."""
+    row = seen.row
     branch, name = record.branches.get(row.branch), repr(row.branch)
+    if branch and _was_moved_from(seen.url, branch, record):
+        return f"{name} was repaired, and this row may be a second one, left at its old address; {_BY_HAND}"
     if _was_resolved(branch):
         return f"{name} was resolved by hand, and its barrier still shows it open"
     if row.is_saga and not (branch and branch.progress.state is BranchState.COMPENSATED):
@@ -155,9 +179,11 @@ def _doubt_about(
     if action == CONFIRM and "." in row.branch and not (parent and row.branch in parent.row.children):
         return f"it has lost {name}, which no parent lists as its child; {_BY_HAND}"
     was_aborted_earlier = record.reason is not None and record.reason.code == ABORTED_EARLIER
-    if action == CANCEL and not (was_aborted_earlier or circumstances.no_others or _has_all_branches(books)):
+    if action != CANCEL or was_aborted_earlier or _has_all_branches(books):
+        return None
+    if not circumstances.no_others:
         return f"it has lost {name}, and may have lost a commit too; {_NO_OTHERS}"
-    return None
+    return f"it has lost {name}, and {_PURGED}" if _may_lack_rows(books) else None
 
 
 def _judge_lost(books: Books, circumstances: Circumstances) -> Verdict | None:
@@ -179,8 +205,10 @@ def _judge_lost(books: Books, circumstances: Circumstances) -> Verdict | None:
     if not circumstances.no_others and max(row.started_ms for row in rows) / 1000 > circumstances.gap_ended_at:
         reason = "it began while this store was in use, so a coordinator on a copy of the store may be running it"
         return Verdict("open_hold", holds, f"{reason}; add --no-others if there is none")
-    if attempted or circumstances.no_others or _has_all_branches(books):
+    if attempted or (circumstances.no_others and not _may_lack_rows(books)) or _has_all_branches(books):
         return Verdict("open_hold", holds, "the store has lost it, and none of its branches was confirmed", CANCEL)
+    if circumstances.no_others:
+        return Verdict("open_hold", holds, f"the store has lost it, and {_PURGED}")
     reason = "the store has lost it, and it may have committed at a participant that was not asked"
     return Verdict("open_hold", holds, f"{reason}; {_NO_OTHERS}")
 
@@ -213,6 +241,15 @@ def _has_all_branches(books: Books) -> bool:
     children = {child for one in books.seen.values() for child in one.row.children}
     is_whole = sum("." not in name for name in books.seen) == runs.read_run(books.run).size
     return is_whole and children <= books.seen.keys()
+
+
+def _may_lack_rows(books: Books) -> bool:
+    return min(one.row.started_ms for one in books.seen.values()) < books.horizon_ms
+
+
+def _was_moved_from(url: str, branch: Branch, record: Transaction) -> bool:
+    was_repaired = any(entry.action == "repair" and entry.branch == branch.name for entry in record.audit)
+    return was_repaired and askable.address_of(branch.plan, TRY if record.mode == "tcc" else ACTION) != url
 
 
 def _was_resolved(branch: Branch | None) -> bool:

@@ -15,7 +15,7 @@ from coordinator.service import queries
 from coordinator.service.access import trail
 from coordinator.service.reconcile import asking, books, judge, report, settling
 from coordinator.service.reconcile.findings import Finding, Step
-from coordinator.service.reconcile.judge import Circumstances, Seen
+from coordinator.service.reconcile.judge import Circumstances
 from coordinator.service.reconcile.report import Report
 from coordinator.store import shared_settings
 from coordinator.store.values import Cursor, Filter
@@ -110,9 +110,12 @@ async def _scan_rows(engine: Engine, urls: list[str], position: _Position, comma
 async def _gather_books(engine: Engine, urls: list[str], runs: list[Run]) -> dict[Run, judge.Books]:
     found = await engine.offload(books.read, engine.store, runs)
     for url in urls:
-        for row in (await asking.rows_of(engine, url, runs))[0]:
+        rows, horizon_ms = await asking.rows_of(engine, url, runs)
+        for row in rows:
             if one := found.get(Run(row.transaction_id, row.run)):
-                one.seen.setdefault(row.branch, Seen(url, row))
+                one.add(url, row)
+        for one in found.values():
+            one.horizon_ms = max(one.horizon_ms, horizon_ms)
     # An undo that has begun meanwhile explains compensations that the record does not.
     committed = [one.stored for one in found.values() if one.stored and not one.undo]
     undone = await engine.offload(queries.undos, engine.store, committed)

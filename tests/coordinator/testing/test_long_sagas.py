@@ -123,6 +123,22 @@ def test_signal_is_kept_while_a_restart_waits_for_a_participant(kit, shop, monke
     assert kit.wait(id).state == "committed"
 
 
+def test_process_that_cannot_ask_keeps_a_signal_and_refuses_an_abort(kit, shop):
+    saga = Saga("order").step(step("charge")).step(Wait("packed")).step(lambda ctx: 1, name="ship")
+    id = kit.submit(saga).id
+    kit.advance(1)
+    kit._registry._targets.clear()
+    kit.stage.nodes[0].crash()
+    kit.advance(1)
+    kit.stage.run(lambda: kit.stage.nodes[0].is_serving)
+    signal, abort = (kit.stage.ask("POST", f"/v1/transactions/{id}/{to}", b"{}") for to in ("signals/packed", "abort"))
+    kit.advance(10)
+    assert (signal.result().status, abort.result().status) == (200, 503)
+    assert b"no running coordinator" in abort.result().body
+    kit.register(saga)
+    assert kit.wait(id).committed
+
+
 def test_signal_after_an_erasure_is_refused(kit):
     id = kit.signal(start(kit, Wait("packed")), "packed", 1).id
     kit.request("POST", "/v1/bulk/erase", {"ids": [id]})
@@ -192,6 +208,12 @@ def test_metrics_tell_waiting_from_overdue(kit, shop):
 # Conditions and loops.
 
 
+@pytest.mark.parametrize("when", ["!packed.timed_out", "packed.data && !packed.timed_out"])
+def test_negation_that_can_have_no_value_is_refused_at_once(kit, when):
+    with pytest.raises(RequestError, match=r"write !\(a\.b\)"):
+        kit.submit([Wait("packed"), step("ship", when=when)])
+
+
 def test_skipped_step_is_neither_called_nor_compensated(kit, shop):
     shop.statuses["pay"] = 409
     gift, pay = step("gift", when="input.n > `5`", pivot=True), step("pay", inputs={"gift": "gift.id || 'none'"})
@@ -204,7 +226,7 @@ def test_skipped_step_is_neither_called_nor_compensated(kit, shop):
     ("options", "words"),
     [
         ({"when": "input.n"}, "true or false, not a number"),
-        ({"when": "!input.typo"}, "no field 'typo'"),
+        ({"when": "!(input.typo)"}, "no field 'typo'"),
         ({"for_each": "input.n"}, "a list, not a number"),
         ({"for_each": "input.lines", "inputs": {"sku": "item.sku"}}, "no field 'sku'"),
     ],
