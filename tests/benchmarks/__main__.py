@@ -17,7 +17,7 @@ import pytest
 
 from tests.benchmarks import against, chart, report
 from tests.benchmarks.bench import Bench
-from tests.benchmarks.groups import GROUPS
+from tests.benchmarks.groups import GROUPS, PORTABLE_GROUPS
 from tests.benchmarks.options import loopback_origin, output_file
 from tests.support.databases import DATABASES
 from tests.support.processes import ROOT
@@ -82,7 +82,7 @@ def main(groups, json_file, chart_file, commit, **options):
 def _compare(groups, options, commit):
     """Prints a table for each group, and returns the exit status."""
     checkout, status = against.check_out(commit), 0
-    if not against.has_same_workloads(checkout):
+    if set(groups).difference(PORTABLE_GROUPS) and not against.has_same_workloads(checkout):
         click.echo(f"{against.WORKLOADS} differs in {commit[:7]}: check that both sides send the same requests.")
     for group in groups:
         click.echo(f"\n## {group}\n")
