@@ -12,9 +12,10 @@ from coordinator.core.askable import QUESTION_PREFIX, question_plans
 from coordinator.core.commands import Command, Resolve, RetryNow, Signal
 from coordinator.core.events import Event, Reply
 from coordinator.core.mode import Mode
-from coordinator.core.model import ABSENT, Branch, Inquiry, Plan
+from coordinator.core.model import ABSENT, Branch, Inquiry, Plan, Transaction
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
+from coordinator.core.transitions import BranchState, State
 from tcc.errors import RequestError
 from tcc.protocol import Outcome
 from tcc.questions import ROWS, Answer, BarrierRow, RowsQuestion
@@ -43,7 +44,7 @@ class StillAsking(RequestError):
 def after_gap(rules: Rules, ended_at: float, now: float) -> Rules:
     """Returns the rules to go on with. They ask the participants, unless nothing can have been forgotten."""
     transaction, earlier = rules.transaction, rules.transaction.inquiry
-    if not rules.record.is_undecided or (earlier.asked_at if earlier else transaction.created_at) >= ended_at:
+    if (earlier.asked_at if earlier else transaction.created_at) >= ended_at or not _has_choices(transaction):
         return rules
     if not (plans := question_plans(rules.mode)):
         return rules
@@ -53,6 +54,13 @@ def after_gap(rules: Rules, ended_at: float, now: float) -> Rules:
     for plan in plans:
         asking.ask(plan)
     return asking
+
+
+def _has_choices(transaction: Transaction) -> bool:
+    """Whether something is still to be decided: the outcome, or after a commit the value of a step's `when`."""
+    if transaction.state is not State.COMMITTING or transaction.variant is None:
+        return transaction.state is State.RUNNING
+    return any(step.plan.when and step.progress.state is BranchState.WAITING for step in transaction.user_branches())
 
 
 class InquiryRules(Rules):

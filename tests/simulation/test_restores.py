@@ -212,22 +212,23 @@ async def test_an_abort_waits_for_a_person_if_it_cannot_reach_a_step_that_ran(wo
     assert (await world.show())["state"] == "aborted"
 
 
-async def refund_after_the_copy(world, order):
+async def refund_after_the_copy(world, order, *first):
     """The wait timed out and the refund was made. The restored saga is still waiting."""
     either = leg("refund", SOUTH) | {"when": "w.timed_out"}, leg("ship", WEST) | {"when": "!(w.timed_out)"}
     wait = {"name": "w", "signal": "ok", "timeout": 3, "on_timeout": "continue"}
-    await world.restore(await world.copy_then_go_on(wait, *either[::order], mode="saga", timeout=900))
+    await world.restore(await world.copy_then_go_on(*first, wait, *either[::order], mode="saga", timeout=900))
 
 
+@pytest.mark.parametrize("state", ["running", "committing"])
 @pytest.mark.parametrize("order", [1, -1])
 @story
-async def test_a_saga_does_not_take_a_second_path_after_a_restore(world, order):
-    await refund_after_the_copy(world, order)
+async def test_a_saga_does_not_take_a_second_path_after_a_restore(world, order, state):
+    await refund_after_the_copy(world, order, leg("a", NORTH) | {"pivot": state == "committing"})
     await world.post("/t/signals/ok", data=1)
     await world.wait(3)
     view = await world.show()
     [ship] = (branch for branch in view["branches"] if branch["name"] == "ship")
-    assert (view["state"], ship["needs_operator"], world.effects()) == ("running", True, {"refund": ["try"]})
+    assert (view["state"], ship["needs_operator"], set(world.effects())) == (state, True, {"a", "refund"})
     await world.post("/t/branches/ship/complete", result=1)
     view = await world.show()
     assert (view["stuck"], "'refund' took effect" in view["questions"][0]["last_error"]) == (True, True)
