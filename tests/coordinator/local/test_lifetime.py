@@ -237,9 +237,11 @@ def test_a_store_that_fails_just_after_a_commit_leaves_the_caller_its_id(coordin
         raise StoreUnavailable("disk I/O error")
 
     saga = Saga("pay").step(lambda ctx: "paid", name="pay")
-    with monkeypatch.context() as patch, pytest.raises(OutcomeUnknown, match="it is committed") as unknown:
-        patch.setattr("coordinator.local.runs.queries", SimpleNamespace(load=fail))
-        coordinator.saga(saga)
+    with monkeypatch.context() as patch:
+        patch.setattr("coordinator.local.client.queries", SimpleNamespace(load=fail))
+        assert coordinator.saga(saga, id="paid").results == {"pay": "paid"}  # The first caller needs no read.
+        with pytest.raises(OutcomeUnknown, match="it is committed") as unknown:
+            coordinator.saga(saga, id="paid")
     assert coordinator.saga(saga, id=unknown.value.id).results == {"pay": "paid"}
 
 
