@@ -79,6 +79,7 @@ class RedisCluster(ExitStack):
             "cluster_node_timeout": 2000,
             "cluster_require_full_coverage": "no",
             "cluster_allow_replica_migration": "no",
+            "cluster_replica_no_failover": "yes",
         } | settings
 
     def __enter__(self):
@@ -111,6 +112,11 @@ class RedisCluster(ExitStack):
 
     def replicas_of(self, primary):
         return [node for node in self.running if node.info("replication").get("master_port") == str(primary.port)]
+
+    def promote(self, replica):
+        """Does what an operator does when a primary has died."""
+        replica.ask("CLUSTER", "FAILOVER", "FORCE")
+        wait_until(lambda: replica in self.primaries(), "the failover")
 
     def add_shard(self):
         """Returns its primary, which has no slots yet."""

@@ -18,6 +18,7 @@ Host = tuple[str, int]
 
 class _Options(marshmallow.Schema):
     durability = fields.String(load_default="on", validate=validate.OneOf(["on", "off"]))
+    failover = fields.String(load_default="manual", validate=validate.OneOf(["manual", "automatic"]))
     replicas = fields.Integer(load_default=0, validate=validate.Range(0))
     partitions = fields.Integer(load_default=None, validate=validate.Range(1, SLOTS))
     prefix = fields.String(
@@ -33,6 +34,7 @@ class Address(NamedTuple):
     is_tls: bool
     connection_options: dict[str, Any]  # For redis-py.
     is_durable: bool
+    allows_automatic_failover: bool
     replicas: int
     partitions: int | None
     prefix: str
@@ -71,7 +73,13 @@ def parse(url: str) -> Address:
         "socket_timeout": TIMEOUT_SECONDS,
         "socket_connect_timeout": TIMEOUT_SECONDS,
     }
-    is_durable = options["durability"] == "on"
     return Address(
-        found, is_tls, connection_options, is_durable, options["replicas"], options["partitions"], options["prefix"]
+        found,
+        is_tls,
+        connection_options,
+        is_durable=options["durability"] == "on",
+        allows_automatic_failover=options["failover"] == "automatic",
+        replicas=options["replicas"],
+        partitions=options["partitions"],
+        prefix=options["prefix"],
     )

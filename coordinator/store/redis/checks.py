@@ -6,6 +6,7 @@ import re
 import redis
 
 from coordinator.store.interface import StoreError
+from coordinator.store.redis.replicas import read_nodes, require_manual_failover
 from coordinator.store.redis.servers import Servers
 from tcc.redis_durability import CanForget, ask, examine, read_settings
 
@@ -38,6 +39,8 @@ def check(servers: Servers) -> None:
                 raise node.unavailable(error) from None
     if not servers.address.is_durable:
         warnings.add("the database URL has durability=off, so a crash of Redis can leave transactions half done")
+    elif servers.address.allows_automatic_failover:
+        warnings.add("the database URL has failover=automatic, so a failover of Redis can lose acknowledged writes")
     for warning in sorted(warnings):
         log.warning("%s", warning)
 
@@ -54,6 +57,11 @@ def _check_node(servers: Servers, connection: redis.Connection) -> list[str]:
     replicas = len(durability.connected)
     warnings = []
     if not durability.syncs_always and read_settings(connection, "appendfsync"):
+        if servers.is_cluster:
+            raise CanForget(
+                "Redis deletes a slot that has moved before its new shard has it on disk; "
+                "set appendfsync always and no-appendfsync-on-rewrite no"
+            )
         warnings.append("each write waits up to a second for Redis to sync its disk; set appendfsync always")
     if not servers.is_cluster:
         if replicas > servers.address.replicas:
@@ -62,6 +70,9 @@ def _check_node(servers: Servers, connection: redis.Connection) -> list[str]:
                 f"add replicas={replicas} to the database URL, so that every write waits for them"
             )
         return warnings
+    nodes = read_nodes(connection)
+    if not servers.address.allows_automatic_failover and any("slave" in node.flags for node in nodes):
+        require_manual_failover(nodes)  # Primaries too, since one that is replaced returns as a replica.
     settings = read_settings(connection, _VALIDITY, _MIGRATION, _COVERAGE)
     if settings.get(_VALIDITY) == "0":
         raise CanForget(f"Redis can promote a replica that has not caught up since it started; set {_VALIDITY} 10")

@@ -12,6 +12,7 @@ import redis
 from coordinator.store.interface import StoreUnavailable
 from coordinator.store.redis.address import Address, Host
 from coordinator.store.redis.partitions import Call, pack
+from coordinator.store.redis.replicas import possible_heirs, read_nodes, require_manual_failover
 from tcc.redis_durability import CanForget, Durability, NotDurable, ask, examine
 
 EXAMINE_SECONDS = 2.0  # Settings can be changed while a server runs.
@@ -77,8 +78,10 @@ class Shard:
             raise NotDurable("it is a replica; give the primary's address")
         self._run_ids.update(re.findall(rb"run_id:(\w+)", ask(connection, "INFO", "server")))
         if self._address.is_durable:
-            listed = count_replicas(ask(connection, "CLUSTER", "NODES").decode()) if self._is_in_cluster else 0
-            self.durability = examine(connection, max(listed, self._address.replicas))
+            heirs = possible_heirs(read_nodes(connection)) if self._is_in_cluster else []
+            if not self._address.allows_automatic_failover:
+                require_manual_failover(heirs)
+            self.durability = examine(connection, max(len(heirs), self._address.replicas))
         self.examined_at = time.monotonic()
 
     def examine_next_time(self) -> None:
@@ -103,20 +106,6 @@ class Shard:
         self.examine_next_time()  # It may have restarted with other settings.
         kind = redis.SSLConnection if self._address.is_tls else redis.Connection
         return kind(host=self.host[0], port=self.host[1], **self._address.connection_options)
-
-
-def count_replicas(cluster_nodes: str) -> int:
-    """Counts the replicas that could take this primary's place, connected or not, from its own CLUSTER NODES.
-
-    A replica that still follows a replaced primary will follow that one's heir, which may be this primary.
-    """
-    nodes = [line.split() for line in cluster_nodes.splitlines()]
-    other_primaries = set()
-    for id, _, flag_text, *rest in nodes:
-        flags, has_slots = set(flag_text.split(",")), len(rest) > 5
-        if "master" in flags and "myself" not in flags and (has_slots or not flags & {"fail", "fail?"}):
-            other_primaries.add(id)
-    return sum("slave" in flags.split(",") and primary not in other_primaries for _, _, flags, primary, *_ in nodes)
 
 
 def _read(connection: redis.Connection) -> Any:

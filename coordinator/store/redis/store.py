@@ -65,7 +65,7 @@ class RedisStore(Cells, Store):
 
     @property
     def is_durable(self) -> bool:
-        return self.servers.address.is_durable
+        return self.servers.address.is_durable and not self.servers.address.allows_automatic_failover
 
     @property
     def restarts(self) -> int:

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from coordinator.store.redis.layout import CLUSTER_PARTITIONS
 from coordinator.store.redis.partitions import Partitions
 from tests.support.databases import PostgresServer
-from tests.support.processes import wait_until
 from tests.support.redis_servers import RedisCluster, RedisServer
 
 PARTITIONS_MOVED = 40
@@ -63,7 +62,7 @@ class ShardedRedis(RedisBesideLedgers):
         self._killed = self._random.choice(self.redis.primaries())
         [self._heir] = self.redis.replicas_of(self._killed)
         self._killed.kill()
-        wait_until(lambda: self._heir in self.redis.primaries(), "the failover")
+        self.redis.promote(self._heir)
 
     def _reshard(self):
         target = self._random.choice(self.redis.primaries()) if self._added else self.redis.add_shard()

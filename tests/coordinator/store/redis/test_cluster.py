@@ -1,6 +1,7 @@
 """Redis Cluster under failovers, resharding and the loss of a shard."""
 
 import itertools
+import re
 import signal
 import subprocess
 import threading
@@ -13,7 +14,7 @@ import requests
 
 from coordinator.store.interface import StoreError, StoreUnavailable
 from coordinator.store.redis.partitions import Partitions
-from coordinator.store.redis.shard import count_replicas
+from coordinator.store.redis.replicas import parse_nodes, possible_heirs
 from coordinator.store.values import Saved
 from tests.coordinator.store.driven import DONE, Driven
 from tests.support.api import QUICK, ending, get, post, tcc
@@ -32,11 +33,20 @@ def cut_off(replica, primary):
     primary.ask("CLIENT", "KILL", "TYPE", "replica")
 
 
-def fail_over(cluster, primary, replica):
+def fail_over(cluster, primary, replica, is_automatic):
     primary.kill()
     replica.signal(signal.SIGCONT)
+    if not is_automatic:
+        cluster.promote(replica)
     wait_until(lambda: replica in cluster.primaries(), "the failover")
     cluster.wait_until_ok()
+
+
+def wait_until_failed(cluster, node):
+    """Then gives the replicas the time that an election takes."""
+    for other in cluster.running:
+        wait_until(lambda other=other: re.search(node.id + rb" \S+ \S*,fail[, ]", other.ask("CLUSTER", "NODES")))
+    time.sleep(3)
 
 
 def readable(store, id):
@@ -67,7 +77,7 @@ def test_every_replica_that_could_follow_a_primary_counts():
         "news a:1@2 slave new 0 0 0 connected",
     ]
 
-    assert count_replicas("\n".join(nodes)) == 2
+    assert [node.id for node in possible_heirs(parse_nodes("\n".join(nodes)))] == ["cut-off", "orphan"]
 
 
 def test_named_hosts_that_are_down_or_have_left_the_cluster_are_passed_over(start, opened, redis_shards):
@@ -82,9 +92,11 @@ def test_named_hosts_that_are_down_or_have_left_the_cluster_are_passed_over(star
 
 @pytest.mark.long
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_a_failover_loses_a_plain_write_and_none_that_the_store_acknowledged(start, opened, program):
-    cluster = start(RedisCluster(replicas=1, program=program))
-    store, reader, driven = opened(cluster.url), opened(cluster.url), Driven("t")
+@pytest.mark.parametrize("is_automatic", [False, True])
+def test_a_failover_loses_a_plain_write_and_none_that_the_store_acknowledged(start, opened, program, is_automatic):
+    setting, option = ("no", "?failover=automatic") if is_automatic else ("yes", "")
+    cluster = start(RedisCluster(replicas=1, program=program, cluster_replica_no_failover=setting))
+    store, reader, driven = opened(cluster.url + option), opened(cluster.url + option), Driven("t")
     partition = store.partitions.of("t")
     primary = cluster.owner_of(partition.slot)
     [replica] = cluster.replicas_of(primary)
@@ -95,14 +107,38 @@ def test_a_failover_loses_a_plain_write_and_none_that_the_store_acknowledged(sta
     assert isinstance(store.save([driven.write(DONE)])[0], StoreUnavailable)
     with pytest.raises(StoreUnavailable, match="replicas"):
         reader.load(["t"])
-    fail_over(cluster, primary, replica)
+    fail_over(cluster, primary, replica, is_automatic)
 
     assert replica.ask("GET", f"{partition.name}:plain") is None
     assert wait_until(lambda: readable(store, "t")) == [{"t": 1}]
 
 
 @pytest.mark.long
-def test_a_partition_that_a_failover_loses_while_it_moves_is_refused(start, opened):
+def test_automatic_failover_can_lose_a_partition_that_moves_and_is_refused_by_default(start, opened):
+    cluster = start(RedisCluster(replicas=1, cluster_node_timeout=3000, cluster_replica_no_failover="no"))
+    with pytest.raises(StoreError, match="set cluster-replica-no-failover yes"):
+        opened(cluster.url)
+    store = opened(f"{cluster.url}?failover=automatic")
+    assert not store.is_durable
+    assert store.save([Driven("t").write()]) == [Saved.YES]
+    slot = store.partitions.of("t").slot
+    target = next(node for node in cluster.primaries() if node is not cluster.owner_of(slot))
+    [replica] = cluster.replicas_of(target)
+
+    cut_off(replica, target)
+    cluster.move_slot(slot, target)
+    fail_over(cluster, target, replica, is_automatic=True)
+
+    def is_reported():
+        [result] = store.save([Driven("t").write()])
+        assert isinstance(result, StoreUnavailable)
+        return "has lost the keys" in str(result)
+
+    wait_until(is_reported)
+
+
+@pytest.mark.long
+def test_a_partition_outlives_the_crash_of_the_shard_that_it_has_just_moved_to(start, opened):
     cluster = start(RedisCluster(replicas=1, cluster_node_timeout=3000))
     store = opened(cluster.url)
     assert store.save([Driven("t").write()]) == [Saved.YES]
@@ -112,14 +148,51 @@ def test_a_partition_that_a_failover_loses_while_it_moves_is_refused(start, open
 
     cut_off(replica, target)
     cluster.move_slot(slot, target)
-    fail_over(cluster, target, replica)
+    target.kill()
+    replica.signal(signal.SIGCONT)
+    wait_until_failed(cluster, target)
+    target.start()
 
-    def is_reported():
-        [result] = store.save([Driven("t").write()])
-        assert isinstance(result, StoreUnavailable)
-        return "has lost the keys" in str(result)
+    assert wait_until(lambda: readable(store, "t")) == [{"t": 1}]
 
-    wait_until(is_reported)
+
+@pytest.mark.long
+def test_a_former_primary_that_lacks_writes_does_not_replace_its_heir(start, opened):
+    cluster = start(RedisCluster(replicas=1))
+    store = opened(cluster.url)
+    former = cluster.owner_of(store.partitions.of("t").slot)
+    [heir] = cluster.replicas_of(former)
+    fail_over(cluster, former, heir, is_automatic=False)
+    wait_until(lambda: readable(store, "t"))
+    assert store.save([Driven("t").write()]) == [Saved.YES]
+
+    heir.kill()
+    former.start()
+    wait_until(lambda: former.ask("ROLE")[0] == b"slave")
+    former.ask("CONFIG", "SET", "cluster-replica-validity-factor", 0)  # As if its link had just come up.
+    wait_until_failed(cluster, heir)
+    assert readable(store, "t") is None
+    heir.start()
+
+    assert wait_until(lambda: readable(store, "t")) == [{"t": 1}]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_automatic_failover_on_any_one_node_is_noticed(start, opened, program):
+    cluster = start(RedisCluster(shards=1, replicas=1, program=program))
+    (primary, replica), store = cluster.nodes, opened(cluster.url)
+    assert store.is_durable
+
+    replica.ask("CONFIG", "SET", "cluster-replica-no-failover", "no")
+    wait_until(lambda: not readable(store, "t"))
+    assert f"promote 127.0.0.1:{replica.port} by itself" in str(store.save([Driven("t").write()])[0])
+    replica.ask("CONFIG", "SET", "cluster-replica-no-failover", "yes")
+    assert wait_until(lambda: readable(store, "t")) == [{}]
+
+    primary.ask("CONFIG", "SET", "cluster-replica-no-failover", "no")
+    with pytest.raises(StoreError, match=f"promote 127.0.0.1:{primary.port} by itself"):
+        opened(cluster.url)
 
 
 @pytest.mark.long
@@ -133,6 +206,12 @@ def test_a_partition_that_a_failover_loses_while_it_moves_is_refused(start, open
 def test_a_cluster_that_can_promote_a_stale_replica_is_refused(start, opened, settings, remedy):
     with pytest.raises(StoreError, match=remedy):
         opened(start(RedisCluster(shards=1, **settings)).url)
+
+
+@pytest.mark.long
+def test_a_cluster_that_can_lose_a_moved_slot_in_a_power_cut_is_refused(start, opened):
+    with pytest.raises(StoreError, match="before its new shard has it on disk; set appendfsync always"):
+        opened(start(RedisCluster(shards=1, program="valkey-server", appendfsync="everysec")).url)
 
 
 @pytest.mark.long
