@@ -7,6 +7,7 @@ from msgspec import Raw, Struct, structs
 
 from coordinator.core.model import ABSENT, Reason, Transaction
 from coordinator.core.views import TransactionDetail
+from coordinator.modes import LONG_SAGA
 from coordinator.store.interface import Store
 from coordinator.store.records import Opened
 from coordinator.store.values import Cursor, Damaged, Filter, Listed, Loaded, Row
@@ -15,7 +16,7 @@ T = TypeVar("T")
 
 HIDDEN = "hidden from viewers"
 # Other audit entries may quote a reply.
-_OWN_NOTES = ("abort", "retry", "force", "repair", "resolve", "link", "adopt", "reconcile")
+_OWN_NOTES = ("retry", "force", "repair", "resolve", "link", "adopt", "reconcile")
 
 
 class ViewerStore:
@@ -69,9 +70,12 @@ def _without_json(value: T) -> T:
 
 
 def _hide_texts(transaction: Transaction) -> None:
-    transaction.reason, transaction.held_reason = _hidden(transaction.reason), _hidden(transaction.held_reason)
+    # Another coordinator's clients abort with the text of their error, which may quote a participant's reply.
+    is_native = transaction.variant in (None, LONG_SAGA)
+    transaction.reason = _hidden(transaction.reason, is_native)
+    transaction.held_reason = _hidden(transaction.held_reason, is_native)
     for entry in transaction.audit:
-        entry.note = entry.note if entry.action in _OWN_NOTES else ""
+        entry.note = entry.note if entry.action in _OWN_NOTES or (is_native and entry.action == "abort") else ""
     for branch in transaction.branches.values():
         progress = branch.progress
         progress.refusal_details = ABSENT
@@ -80,9 +84,11 @@ def _hide_texts(transaction: Transaction) -> None:
             attempt.excerpt = ""
 
 
-def _hidden(reason: Reason | None) -> Reason | None:
-    is_ours = reason is None or (reason.branch is None and reason.code in ("aborted", "timeout"))
-    return reason if reason is None or is_ours else Reason(reason.branch, reason.code, HIDDEN)
+def _hidden(reason: Reason | None, is_native: bool) -> Reason | None:
+    if reason is None:
+        return None
+    is_ours = reason.branch is None and (reason.code == "timeout" or (is_native and reason.code == "aborted"))
+    return reason if is_ours else Reason(reason.branch, reason.code, HIDDEN)
 
 
 def _with_hidden_texts(record: bytes) -> bytes:

@@ -191,6 +191,20 @@ def test_the_token_is_taken_as_a_header_and_never_from_a_url(guarded):
         assert refused.post("submit", dtm.saga("a")).status_code == refused.get("all").status_code == 401
 
 
+def test_a_viewer_is_not_shown_the_error_that_a_client_aborts_with(guarded):
+    coordinator, recorder, key = guarded
+    dtm = Dtm(f"{coordinator.url}/key/{key}", recorder)
+    body = dtm.tcc("a")
+    dtm.post("abort", body, rollback_reason="card 4111 is blocked", wait_result=True)
+
+    for path in ("/v1/transactions", f"/v1/transactions/{body['gid']}", f"/console/transactions/{body['gid']}"):
+        admin, viewer = (
+            requests.get(coordinator.url + path, headers={"Authorization": f"Bearer {token}"}, timeout=60).text
+            for token in (TOKEN, "look")
+        )
+        assert ("card 4111" in admin, body["gid"] in viewer, "card 4111" in viewer) == (True, True, False), path
+
+
 def test_allowed_hosts_apply_to_every_address(guarded):
     coordinator, recorder, key = guarded
     dtm = Dtm(f"{coordinator.url}/key/{key}", recorder)
