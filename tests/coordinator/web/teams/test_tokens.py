@@ -174,6 +174,19 @@ def test_a_machine_and_all_of_its_runs_are_the_teams(company, holder):
     assert refusal(publish(other, f"m{new_id()}", calling))[:2] == (400, "invalid_machine")
 
 
+def test_the_machine_pages_offer_only_what_the_role_may_do(holder):
+    team, name = new_id(), f"m{new_id()}"
+    publish(holder("admin", team=team), name).raise_for_status()
+
+    def offers(role):
+        visitor = holder(role, team=team)
+        listing, page = (visitor.ask("GET", f"/console/machines/{path}").text for path in ("", f"published/{name}"))
+        assert name in listing and name in page
+        return "New machine" in listing, 'id="run"' in page
+
+    assert [offers(role) for role in ("viewer", "caller", "admin")] == [(False, False), (False, True), (True, True)]
+
+
 def test_an_undo_stays_with_the_team_and_names_who_asked(holder, recorder):
     caller, operator = holder("caller", team=new_id()), holder("operator")
     incidents = Incidents(caller, recorder)
