@@ -74,5 +74,11 @@ class Resolve(Command):
     call: tuple[str, str] | None = None  # The operation and address that a preview showed. Any other is refused.
 
 
+class NoteCopy(Command):
+    """Says that a linked transaction is about to be stored with this one's data."""
+
+    id: str
+
+
 class Erase(Command):
-    pass
+    copies: frozenset[str] = frozenset()  # The linked transactions that were found, and are erased with it.

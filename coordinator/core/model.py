@@ -303,6 +303,7 @@ class Transaction(Struct, omit_defaults=True):
     started_by: str | None = None
     labels: dict[str, str] = {}
     erased_at: float | None = None  # Since then it has only its outcome. See `erasure`.
+    copies: dict[str, float] = {}  # The linked transactions that get its data, by id, and when each was about to start.
     inquiry: Inquiry | None = None
     audit: list[AuditEntry] = []
     variant: str | None = None  # Rules that differ from the mode's usual ones, such as another coordinator's.

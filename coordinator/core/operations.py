@@ -6,7 +6,18 @@ from msgspec import structs
 
 from coordinator import addresses
 from coordinator.core import erasure, transitions
-from coordinator.core.commands import Abort, Command, Commit, Complete, Erase, Repair, Resolve, RetryNow, SetLinkKey
+from coordinator.core.commands import (
+    Abort,
+    Command,
+    Commit,
+    Complete,
+    Erase,
+    NoteCopy,
+    Repair,
+    Resolve,
+    RetryNow,
+    SetLinkKey,
+)
 from coordinator.core.events import Reply, Source
 from coordinator.core.model import LOCKS_BRANCH, Branch, Operation, Reason
 from coordinator.core.record import Record
@@ -39,8 +50,10 @@ def obey(mode: Commanded, command: Command) -> None:
             _resolve(mode, branch_named(record, command.branch), command)
         case SetLinkKey():
             _set_link_key(record, command)
+        case NoteCopy():
+            erasure.note_copy(record, command.id)
         case Erase():
-            erasure.erase(record)
+            erasure.erase(record, command.copies)
         case _:
             raise command.wrong_mode(record.transaction)
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from coordinator.core import views
-from coordinator.core.commands import Abort, AddBranch, Command, Commit, Complete, Resolve, RetryNow, Signal
+from coordinator.core.commands import Abort, AddBranch, Command, Commit, Complete, NoteCopy, Resolve, RetryNow, Signal
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import ABORT_DECIDED, FINISHED
@@ -72,7 +72,13 @@ async def undo(engine: Engine, id: str, wait: float) -> TransactionView:
     """Compensates a committed saga or machine, and returns the new, linked transaction."""
     original = await engine.offload(queries.read, engine.store, id)
     linked = undo_mode.undo_of(original.mode, submissions.new_run(), engine.clock.now())
+    await note_copy(engine, id, linked)
     return await engine.request(linked.id, _outcome, create=linked, until=has_ended, wait=wait)
+
+
+async def note_copy(engine: Engine, id: str, linked: Transaction) -> None:
+    """Must come before a linked transaction is stored with the data of this one. Raises if that was erased."""
+    await engine.request(id, lambda _: None, event=NoteCopy(linked.id))
 
 
 async def wait_for_outcome(

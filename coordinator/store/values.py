@@ -155,7 +155,8 @@ class Listed(NamedTuple):
         try:
             stored = Opened(row.record).head
             head.reason, head.labels, head.erased_at = stored.reason, stored.labels, stored.erased_at
-            head.name, head.version = stored.name, stored.version
+            head.name, head.version, head.variant = stored.name, stored.version, stored.variant
+            head.copies = stored.copies
         except (msgspec.DecodeError, TypeError):  # A damaged record must still be listed.
             head.stuck = True
         return cls(head, row.hosts.split(), row.cause, split_tags(row.tags))

@@ -15,7 +15,7 @@ from coordinator.core.commands import RetryNow
 from coordinator.engine import errors
 from coordinator.engine.engine import Engine
 from coordinator.modes import rules_for
-from coordinator.service import destinations, queries
+from coordinator.service import destinations, queries, transactions
 from coordinator.service.operations import planners
 from coordinator.service.operations.commands import Selection
 from coordinator.service.operations.planners import Change, Situation, Skip
@@ -54,7 +54,7 @@ async def act(engine: Engine, command: Selection) -> Batch:
 
 
 def _preview(engine: Engine, command: Selection) -> tuple[Batch, list[tuple[Result, Change]]]:
-    ids, cursor = _select(engine, command)
+    ids, cursor = select(engine, command)
     batch, changes = Batch(command.dry_run, [], cursor), []
     situation = Situation(engine.clock.now(), nodes.paused_hosts(engine.store))
     for id, loaded in _load(engine, ids):
@@ -82,7 +82,7 @@ def _plan(engine: Engine, loaded: Loaded, command: Selection, situation: Situati
     return change
 
 
-def _select(engine: Engine, command: Selection) -> tuple[list[str], str | None]:
+def select(engine: Engine, command: Selection) -> tuple[list[str], str | None]:
     if command.filter is None:
         return list(dict.fromkeys(command.ids or ())), None
     query = queries.ListQuery(**structs.asdict(command.filter), cursor=command.cursor, limit=command.limit)
@@ -98,6 +98,8 @@ def _load(engine: Engine, ids: list[str]) -> Iterator[tuple[str, Loaded | Damage
 
 async def _apply(engine: Engine, result: Result, change: Change) -> None:
     try:
+        if change.create:
+            await transactions.note_copy(engine, result.id, change.create)
         await engine.request(change.id, lambda _: None, event=change.event, create=change.create)
     except RequestError as error:
         result.outcome = "unknown" if error.status == 503 else "refused"

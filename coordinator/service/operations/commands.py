@@ -50,4 +50,4 @@ class BulkUndo(Selection):
 
 
 class BulkErase(Selection):
-    pass
+    copies: frozenset[str] = frozenset()  # Not from the request. See `Erase`.

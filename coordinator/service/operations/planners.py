@@ -166,9 +166,10 @@ def _undo(rules: Rules, command: BulkUndo, situation: Situation) -> Change | Ski
 
 
 def _erase(rules: Rules, command: BulkErase, situation: Situation) -> Change | Skip:
-    if not _dry_run(rules, Erase(), situation.now):
+    event = Erase(command.copies)
+    if not _dry_run(rules, event, situation.now):
         return Skip("done_already", "it was erased already")
-    return Change(rules.transaction.id, "erase all but its outcome", Erase())
+    return Change(rules.transaction.id, "erase all but its outcome", event)
 
 
 def _consequence(rules: Rules, now: float) -> str:

@@ -99,7 +99,8 @@ def judge(books: Books, circumstances: Circumstances) -> Verdict | None:
 
 
 def plan_is_stored(books: Books, seen: Seen) -> bool:
-    return books.stored is not None and books.stored.erased_at is None and seen.row.branch in books.stored.branches
+    is_erased = any(one and one.erased_at for one in (books.stored, books.undo))
+    return books.stored is not None and not is_erased and seen.row.branch in books.stored.branches
 
 
 def finding_of(books: Books, verdict: Verdict) -> Finding:

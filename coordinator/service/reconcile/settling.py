@@ -21,6 +21,8 @@ async def report_or_settle(engine: Engine, books: Books, verdict: Verdict, apply
     if apply and verdict.action:
         new = _settlement(books, verdict, verdict.action, engine.clock.now(), engine.caller.name)
         try:
+            if any(judge.plan_is_stored(books, seen) for seen in verdict.about):
+                await transactions.note_copy(engine, books.id, new)
             state = await engine.request(
                 new.id,
                 lambda rules: rules.transaction.state,
@@ -29,7 +31,8 @@ async def report_or_settle(engine: Engine, books: Books, verdict: Verdict, apply
                 wait=WAIT_SECONDS,
             )
         except RequestError as error:
-            if error.code == "id_reused":  # Another comparison has just begun to settle it.
+            # Another comparison has just begun to settle it, or the record has just been erased or purged.
+            if error.code in ("id_reused", "erased", "not_found"):
                 return finding
             raise
         finding.status, finding.settled_by = "settled" if state in FINISHED else "settling", new.id
@@ -53,6 +56,7 @@ def _settlement(books: Books, verdict: Verdict, action: str, now: float, by: str
         decided_at=now,
         undo_of=(books.id, books.run),
         team=books.stored.team if books.stored else None,
+        labels=books.stored.labels if books.stored else {},
         audit=[AuditEntry(now, reconcile.MODE, None, f"{action}: {verdict.reason}", by)],
         data=action,
         branches=branches,
