@@ -158,6 +158,9 @@ class Settings:
     broker: str | None = _setting(None, _text(), "URL of the message broker, for queue: branches.", secret=True)
     saga_timeout: float | None = _setting(None, _seconds(), "Follow choreographed sagas; flag one after these seconds.")
     triggers: tuple[str, ...] = _setting((), _List(), "Events that start a published machine, as TOPIC=MACHINE.")
+    triggers_database: str | None = _setting(
+        None, _text(), "With a Redis store, SQLAlchemy URL of the triggers' inbox.", secret=True
+    )
     log_level: str = _setting(
         "info", _text(validate.OneOf(["debug", "info", "warning", "error"])), "Lowest level that is logged."
     )

@@ -15,6 +15,7 @@ from msgspec import Struct, json
 from coordinator.engine.engine import Engine
 from coordinator.service import parsing, transactions
 from coordinator.settings import SettingsError
+from coordinator.store.opening import open_triggers_database
 from tcc import exact_json
 from tcc.client.conversation import within_limit
 from tcc.events import Event, Subscriber, create_tables, outbox
@@ -48,8 +49,8 @@ def read_triggers(items: Iterable[str]) -> list[tuple[str, str]]:
 
 class Triggers(Subscriber):
     def __init__(self, engine: Engine, triggers: list[tuple[str, str]]) -> None:
-        assert engine.store.sql, "`open_store` refuses triggers on any other store"
-        self._events_database = database = engine.store.sql.engine
+        sql = engine.store.sql
+        self._events_database = database = sql.engine if sql else open_triggers_database(engine.settings)
         super().__init__(NAME, database, broker=engine.settings.broker, threads=2, serializable=False)
         self._engine = engine
         self._cipher: Any = engine.store if engine.settings.encryption_key else None
@@ -59,6 +60,11 @@ class Triggers(Subscriber):
     def _open(self) -> Iterable[Job]:
         create_tables(self._events_database)
         return [*super()._open(), submission_sender(self._events_database, NAME, self._submit).step]
+
+    def _close(self) -> None:
+        super()._close()
+        if not self._engine.store.sql:
+            self._events_database.dispose()
 
     def _submit(self, body: bytes) -> None:
         if encrypted := json.decode(body, type=_Encrypted).encrypted:

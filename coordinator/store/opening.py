@@ -2,7 +2,7 @@
 
 import re
 from contextlib import ExitStack
-from typing import cast
+from typing import Any, cast
 
 from coordinator.settings import Settings
 from coordinator.store import shared_settings
@@ -10,6 +10,7 @@ from coordinator.store.encryption import keyring
 from coordinator.store.interface import Store, StoreError, StoreUnavailable
 from coordinator.store.sql import database
 from coordinator.store.sql.store import SqlStore
+from coordinator.store.sql.triggers import open_inbox
 
 _REDIS = re.compile(r"(rediss?://)(?:.*@)?([^?#]*)", re.IGNORECASE | re.DOTALL)
 
@@ -21,7 +22,10 @@ def location_of(url: str) -> str:
 
 def open_store(settings: Settings, is_server: bool = False, needs_key: bool = True) -> Store:
     """Connects, checks and migrates. Raises a `TCCError` of one line."""
-    store = _redis_store(settings) if _REDIS.match(settings.database) else SqlStore(settings.database)
+    is_redis = _REDIS.match(settings.database)
+    if settings.triggers_database and not is_redis:
+        raise StoreError("triggers_database is for a Redis store; a SQL store keeps the triggers' inbox itself")
+    store = _redis_store(settings) if is_redis else SqlStore(settings.database)
     with ExitStack() as on_failure:
         on_failure.callback(store.close)
         try:
@@ -34,11 +38,17 @@ def open_store(settings: Settings, is_server: bool = False, needs_key: bool = Tr
     return store
 
 
+def open_triggers_database(settings: Settings) -> Any:
+    """Returns an SQLAlchemy engine, which the caller disposes of. Raises `StoreError`."""
+    assert settings.triggers_database, "`open_store` refuses triggers that have no SQL database"
+    return open_inbox(settings.triggers_database, settings.allow_lost_commits)
+
+
 def _redis_store(settings: Settings) -> Store:
-    if settings.triggers:
+    if settings.triggers and not settings.triggers_database:
         raise StoreError(
-            "triggers keep their inbox in the store's SQL database, so they do not work on Redis; "
-            "remove TCC_TRIGGERS, and start the machine from a Subscriber of your own"
+            "triggers keep their inbox in SQL, so they do not work on Redis alone; "
+            "set TCC_TRIGGERS_DATABASE to a SQL database that the coordinators share"
         )
     try:
         from coordinator.store.redis import address

@@ -30,10 +30,7 @@ def prepare(database: Database, allow_lost_commits: bool) -> bool:
 
 def migrate(database: Database) -> bool:
     """Returns whether the store is new."""
-    where = location_of(database.url)
-    if database.is_file:
-        make_private(where := _file_of(database))
-        _use_write_ahead_log(database)
+    where = prepare_file(database) if database.is_file else location_of(database.url)
     with database.reading() as connection:
         if _is_current(connection):
             return False
@@ -45,6 +42,13 @@ def migrate(database: Database) -> bool:
         # A warning, because Python shows no less by default, and a wrong path would hide every earlier transaction.
         log.warning("created a new, empty store at %s", where)
     return is_new
+
+
+def prepare_file(database: Database) -> str:
+    """Returns the SQLite file's path."""
+    make_private(path := _file_of(database))
+    _use_write_ahead_log(database)
+    return path
 
 
 def _file_of(database: Database) -> str:
