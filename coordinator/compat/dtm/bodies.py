@@ -18,7 +18,7 @@ T = TypeVar("T")
 MAX_HEADERS_LENGTH = 8192  # Every branch keeps a copy.
 # Some clients' barriers paste the gid into SQL text, and MySQL's comparisons ignore trailing spaces.
 _GID = re.compile(r"""[^\x00-\x1f\x7f;'"\\]{1,128}(?<! )""")
-_UNDO_ID = re.compile(r"undo-[0-9a-f]{24}")  # Whoever took one would make another transaction look undone.
+_UNDO_ID = re.compile(r"undo-[0-9a-f]{24,32}")  # Whoever took one would make another transaction look undone.
 _HEADERS = fields.Headers()
 
 
