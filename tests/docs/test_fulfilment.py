@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 import requests
 
-from tcc import exact_json, protocol
+from tcc import Step, exact_json, protocol
 from tests.docs.test_pages import blocks
 from tests.support.api import post
 from tests.support.processes import ROOT, Process, run_tcc, wait_until
@@ -188,3 +188,38 @@ def test_over_http_survives_a_kill_at_each_call(start_coordinator, recorder, mon
     wait_until(lambda: has_reached("ship", "done"))
     assert server.client.wait("order").committed
     assert len(seen) == len(SHIPPED) and not [path for path in recorder.paths() if path.endswith("compensate")]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("state", ["committed", "aborted"])
+def test_over_http_survives_a_deploy(start_coordinator, recorder, state):
+    """The coordinator restarts, and version 2 adds a step that a later one reads, and moves the payments."""
+    server, old = start_coordinator(), load("over_http").fulfilment(recorder.url)
+    client, tax = server.client, Step("tax", f"{recorder.url}/tax")
+    new = [tax, Step("charge", f"{recorder.url}/billing", inputs={"amount": "tax.gross"}), *old[1:]]
+    recorder.script("/tax/action", Answer(200, {"gross": 1080}))
+
+    def place(id, steps, version):
+        client.submit(steps, id=id, input=ORDER, name="fulfilment", version=version)
+        client.signal(id, "approved")
+        return recorder.wait_for("/warehouse/action", transaction_id=id)[0].json["callback"]
+
+    def may_retire():
+        return run_tcc("versions", "--retire", "fulfilment@1", "--url", server.url).returncode == 0
+
+    callback = place("old", old, 1)
+    wait_until(lambda: client.get("old").branches["pack"].state == "done")
+    server.restart()
+    requests.post(place("new", new, 2)).raise_for_status()
+    assert client.wait("new").committed
+    assert [call.json for call in recorder.calls("/billing/action")] == [{"amount": 1080}]
+    assert (client.versions(), may_retire()) == ({("fulfilment", 1): 1}, False)
+
+    if state == "committed":
+        requests.post(callback).raise_for_status()  # The link is from before the deploy.
+    else:
+        client.signal("old", "packed", refused="out of stock")
+    order = client.wait("old")
+    rest = ["/shipping/action"] * 2 if state == "committed" else ["/warehouse/compensate", "/payments/compensate"]
+    assert (order.state, order.version, may_retire()) == (state, 1, True)
+    assert recorder.paths("old") == ["/payments/action", "/warehouse/action", *rest]
