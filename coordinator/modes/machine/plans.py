@@ -49,6 +49,5 @@ def _operation(service: str, state: State) -> Operation:
 
 def with_compensation_body(plan: Plan, task: Task, body: bytes) -> Plan:
     own = plan.operations[COMPENSATE] if owner_of(task) is task.planned_owner else _compensation(task)
-    return structs.replace(
-        plan, operations=plan.operations | {COMPENSATE: own and structs.replace(own, body=Raw(body))}
-    )
+    operations = plan.operations | {COMPENSATE: own and structs.replace(own, body=Raw(body))}
+    return structs.replace(plan, operations=operations, call_timeout=None)  # The task's Timeout limits only its action.

@@ -80,7 +80,7 @@ class Undoing:
             return False
         if result_of(branch).error is None:
             progress.outcome = Outcome.DONE  # Forward recovery may have cleared this, but the barrier has its row.
-        record.replan(branch, operations=plan.operations)
+        record.replan(branch, operations=plan.operations, call_timeout=plan.call_timeout)
         record.begin(branch, COMPENSATE)
         return True
 

@@ -3,11 +3,12 @@
 from coordinator.core import signals, waits
 from coordinator.core.commands import Signal
 from coordinator.core.events import Reply
-from coordinator.core.model import Branch
+from coordinator.core.model import Branch, Problem
 from coordinator.core.record import Record
 from coordinator.modes.machine.definition import Machine, State
 from coordinator.modes.machine.replay import Replay
 from coordinator.modes.machine.validation import onward_edges, reach
+from tcc.protocol import Outcome
 
 
 class Waiting:
@@ -38,12 +39,17 @@ class Waiting:
         for branch in filter(waits.is_open, record.waiting.values()):
             if branch.plan.signal and (signal := self._unused(branch.plan.signal)):
                 record.edit(signal).closed = True
-                return branch, signals.as_reply(signal)
+                return self._ending(branch, signals.as_reply(signal))
         if branch_at_end := next(iter(waits.expired(record)), None):
             reply = waits.reply_at_end(branch_at_end)
             branch_at_end.progress.error_code = reply.code
-            return branch_at_end, reply
+            return self._ending(branch_at_end, reply)
         return None
+
+    def _ending(self, branch: Branch, reply: Reply) -> tuple[Branch, Reply]:
+        if reply.outcome is Outcome.REFUSED:  # Under forward recovery the wait can get stuck, and must say why.
+            self._record.note_problem(branch, Problem(reply.code or "refused", reply.message))
+        return branch, reply
 
     def _unused(self, name: str) -> Branch | None:
         return next((one for one in signals.received(self._record.transaction, name) if not one.progress.closed), None)

@@ -140,6 +140,21 @@ def test_task_timeout_is_an_error_that_can_be_caught(reply, methods):
     assert (view["state"], view["reason"]["code"], set(driver.methods)) == ("aborted", "timeout", methods)
 
 
+def test_wait_that_keeps_failing_says_why_it_is_stuck():
+    view = Driver(approval(Timeout=10), recovery="forward").run(995).view
+    gate = view["branches"][1]
+    assert (gate["stuck"], gate["last_error"]) == (True, "timeout: signal 'approved' did not come within 10 s")
+
+
+def test_task_timeout_does_not_limit_its_compensation():
+    definition = machine({"Pay": update("pay", "End", Timeout=1), "End": SUCCEED})
+    aborted, committed = Driver(definition, replies={"pay": PENDING}), Driver(definition).run()
+    assert aborted.transaction.branches["Pay"].plan.call_timeout == 1
+    assert aborted.run().methods == ["pay", "undo_pay"]
+    assert aborted.transaction.branches["Pay"].plan.call_timeout is None
+    assert committed.rules.mode.undo_plan(committed.transaction.branches["Pay"]).call_timeout is None
+
+
 def test_task_that_is_still_in_a_queue_is_compensated_at_its_timeout():
     driver = Driver(machine({"Pay": update("pay", Timeout=15)}))
     driver.flying.clear()
