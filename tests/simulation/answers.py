@@ -32,7 +32,7 @@ class Question:
         answer = exact_json.loads(body)
         kind, _, signal = self._action.partition("/")
         if kind == "signals" and answer.get("code") not in ("not_found", "already_committed") and status != 503:
-            is_true = self._world.long_sagas.is_true_answer(self._order, signal, self._sent, answer.get("code"))
+            is_true = self._world.waits.is_true_answer(self._order, signal, self._sent, answer.get("code"))
         elif "code" in answer:
             is_true = self._is_true_problem(answer["code"])
         elif "id" in answer:

@@ -10,8 +10,9 @@ from coordinator.core.unwinding import Unwinding
 from coordinator.engine.actor import Actor
 from coordinator.engine.continuity import Continuity
 from coordinator.engine.recovery import Recovery
-from coordinator.modes.machine import compensation
+from coordinator.modes.machine import compensation, timeouts
 from coordinator.modes.machine.undoing import Undoing
+from coordinator.modes.machine.waiting import Waiting
 from coordinator.modes.saga import loops
 from coordinator.modes.saga.mode import Saga
 from coordinator.modes.tcc import Tcc
@@ -203,3 +204,13 @@ def reload_forgets_the_limit_of_a_loop(queues, transaction):
 @bug(signals, "is_repeat", "a false answer to signals|long saga")
 def any_second_signal_counts_as_a_repeat(is_repeat, transaction, command):
     return any(signals.received(transaction, command.name))
+
+
+@bug(Waiting, "_unused", "machine: the signals used are not those that ended waits")
+def one_signal_ends_every_wait_of_a_machine(unused, waiting, name):
+    return next(signals.received(waiting._record.transaction, name), None)
+
+
+@bug(timeouts, "deadlines", "machine: a task is retried after its Timeout")
+def a_task_of_a_machine_outlives_its_timeout(deadlines, record, must_be_answered):
+    return []

@@ -9,7 +9,7 @@ from tcc import exact_json
 from tcc.protocol import Outcome
 from tests.simulation.orders import Part
 
-FIRST_SEED = 1_000_000  # From here on, every transaction is a long saga.
+FIRST_SEED = 1_000_000  # In the million seeds from here, every transaction is a long saga.
 TOO_LATE = {"timed_out", "already_aborted", "already_finished", "not_awaited"}
 
 

@@ -4,6 +4,7 @@ import random
 from functools import lru_cache
 
 from tcc.protocol import ACTION
+from tests.simulation.long_sagas import Pause
 from tests.simulation.orders import Part
 from tests.support.machines import random_machine
 
@@ -29,19 +30,24 @@ def definitions(number):
 
 
 def add_parts(chance, order, transaction):
-    """A machine's tasks become known as it runs."""
+    """A machine's tasks and waits become known as it runs."""
     for branch in transaction.user_branches():
-        if order.mode == "machine" and branch.name not in order.parts:
-            order.parts[branch.name] = _part(chance, branch.name, branch.plan.url_of(ACTION))
+        if order.mode != "machine" or branch.name in (*order.parts, *(pause.name for pause in order.pauses)):
+            continue
+        if branch.plan.is_wait:
+            order.pauses.append(Pause(branch.name, options={"timeout": branch.plan.timeout}))
+        else:
+            order.parts[branch.name] = _part(chance, branch.name, branch.plan)
 
 
-def _part(chance, name, url):
-    method = url.rpartition("/")[2]
+def _part(chance, name, plan):
+    method = plan.url_of(ACTION).rpartition("/")[2]
     return Part(
         name,
+        options={"timeout": plan.timeout},
         is_task=True,
         can_undo=method == "pay",
         is_harmless=method not in ("pay", "payout"),
         refuses=chance.choice([0, 0, 0, 0.5]),
-        pending=chance.choice([None] * 9 + ["poll"]),
+        pending=chance.choice([None] * (1 if plan.timeout else 9) + ["poll"]),
     )

@@ -44,8 +44,8 @@ class Promises:
         self._check_bytes(call, phase, record)
 
     def _check_forward(self, call, record):
-        if self._world.long_sagas:
-            self._world.long_sagas.check_call(call, record)
+        if self._world.waits:
+            self._world.waits.check_call(call, record)
         for name in call.part.after if call.order.mode == "saga" else ():
             is_done = TRY in self._rows[call.run, name].effects or record.has_skipped(name)
             self._check(is_done, "a step was sent before", name, "was done:", call)
@@ -90,7 +90,8 @@ class Promises:
             self._check(transaction.state in NEXT_STATES[before.state], "promise 1: was", before.state, "now", record)
             for name, old in before.branches.items():
                 new = transaction.branches.get(name)
-                is_kept = new and old.progress.started_at in (None, new.progress.started_at)
+                begins_again = old.plan.is_wait and order.mode == "machine" and "recovery" in order.options
+                is_kept = new and (begins_again or old.progress.started_at in (None, new.progress.started_at))
                 self._check(is_kept, "promise 2: the start of", name, "was forgotten:", record)
         for branch in transaction.user_branches():
             if not (branch.plan.is_wait or branch.plan.for_each):

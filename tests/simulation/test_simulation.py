@@ -8,7 +8,7 @@ import pytest
 
 from coordinator.core.rules import Rules
 from coordinator.testing.store import Commit
-from tests.simulation import world
+from tests.simulation import machine_waits, world
 from tests.simulation.bugs import BUGS
 from tests.simulation.long_sagas import FIRST_SEED
 from tests.simulation.runner import run_seeds
@@ -17,6 +17,7 @@ from tests.support.processes import ROOT
 
 SEEDS = range(1000)
 LONG_SEEDS = range(FIRST_SEED, FIRST_SEED + 1500)
+MACHINE_SEEDS = range(machine_waits.FIRST_SEED, machine_waits.FIRST_SEED + 500)
 REACHED = [
     *(f"{mode} {state}" for mode in ("tcc", "saga", "machine") for state in ("committed", "aborted")),
     *(f"reason {code}" for code in ("Busy", "aborted", "orphaned_child", "refused", "timeout", "unanswered")),
@@ -44,6 +45,16 @@ def test_long_sagas_keep_the_promises(seeds):
     assert [name for name in ("timer", "loop", "skipped step", "saga committed", *signals) if counts[name] < 5] == []
 
 
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_machines_with_waits_and_timeouts_keep_the_promises():
+    counts, failures = run_seeds(MACHINE_SEEDS, processes=2, report=print)
+    assert not failures, f"replay one with: python -m tests.simulation --seed {min(failures)}"
+    signals = (f"signal {end}" for end in ("taken", "timed_out", "already_aborted", "already_signalled"))
+    reached = ("sleep", "wait timeout", "task timeout", "machine committed", "machine aborted", *signals)
+    assert [name for name in reached if counts[name] < 5] == []
+
+
 def failure_of(seed):
     try:
         simulate(seed)
@@ -57,8 +68,9 @@ def failure_of(seed):
 def test_a_planted_bug_is_found(name):
     """By its own symptom. In other seeds the same bug may show in other ways."""
     plant, symptom = BUGS[name]
+    seeds = LONG_SEEDS if "long saga" in symptom else MACHINE_SEEDS if symptom.startswith("machine:") else SEEDS
     with plant():
-        assert any(re.search(symptom, failure_of(seed)) for seed in (LONG_SEEDS if "long saga" in symptom else SEEDS))
+        assert any(re.search(symptom, failure_of(seed)) for seed in seeds)
 
 
 def spin(rules, now, node):

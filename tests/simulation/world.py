@@ -24,7 +24,7 @@ from coordinator.transports import wire
 from tcc import exact_json
 from tcc.errors import RequestError
 from tcc.questions import ROWS
-from tests.simulation import incidents, long_sagas, machines, questions
+from tests.simulation import incidents, long_sagas, machine_waits, machines, questions
 from tests.simulation.books import Books, Call
 from tests.simulation.callers import Callers
 from tests.simulation.history import History
@@ -99,14 +99,16 @@ class World(Cluster):
         settings = Settings(host_limit=chance.choice([1, 256, 256]), max_active=chance.choice([3, 5000, 5000, 5000]))
         super().__init__(settings, EPOCH, tick_seconds=chance.choice([1, 2, 2]))
         self.weather = Weather(chance)
-        self.long_sagas = long_sagas.LongSagas(self) if seed >= long_sagas.FIRST_SEED else None
-        if self.long_sagas:
-            self.weather.modes, self.weather.purges = ("saga",), False
+        self.waits = None  # Sends signals and checks the waits, in the seeds that have some.
+        if seed >= machine_waits.FIRST_SEED:
+            self.waits, self.weather.modes, self.weather.purges = machine_waits.MachineWaits(self), ("machine",), False
+        elif seed >= long_sagas.FIRST_SEED:
+            self.waits, self.weather.modes, self.weather.purges = long_sagas.LongSagas(self), ("saga",), False
         self.counts = Counter()
         self.unreachable = []
         self.operator_database = SimulatedStore(self.store, lambda: Commit.DONE)
         self.orders = {id: random_order(chance, self.weather, id) for id in IDS[: self.weather.orders]}
-        for order in self.orders.values() if self.long_sagas else ():
+        for order in self.orders.values() if isinstance(self.waits, long_sagas.LongSagas) else ():
             long_sagas.lengthen(chance, order)
         self.history, self.books, self.callers = History(self), Books(self), Callers(self)
         self.participants, self.proxies = Participants(self), Proxies(self)
@@ -124,8 +126,8 @@ class World(Cluster):
             self.start(self.callers.place(order))
             for _ in range(weather.meddling):
                 self.start(self.people.meddle(order, weather.seconds))
-        if self.long_sagas:
-            self.long_sagas.start()
+        if self.waits:
+            self.waits.start()
         for _ in range(weather.incidents):
             self.start(incidents.strike(self, weather.seconds / 2))
         if weather.purges:
@@ -225,8 +227,8 @@ class World(Cluster):
         for record, before in self.history.catch_up():
             machines.add_parts(self.chance, self.order_of(record.transaction), record.transaction)
             self.promises.check_record(record, before)
-            if self.long_sagas:
-                self.long_sagas.check_record(record, before)
+            if self.waits:
+                self.waits.check_record(record, before)
             self.outcomes.judge(record)
             self._provoke(self.order_of(record.transaction))
             if record.is_settled and not (before and before.finished_at):
@@ -249,7 +251,8 @@ class World(Cluster):
             self.start_node()
         self.loop.run(lambda: all(node.is_serving for node in self.nodes))
         if any(order.mode == "machine" for order in self.orders.values()):
-            for name, definition in machines.definitions(self.chance.randrange(machines.DEFINITIONS)).items():
+            definitions = machines.definitions(self.chance.randrange(machines.DEFINITIONS))
+            for name, definition in (self.waits.add_to(definitions) if self.waits else definitions).items():
                 body = exact_json.dumps({"definition": definition, "services": {"shop": "http://north"}})
                 self.note("operator", "publishes", name, body)
                 publishing = self.start(self.nodes[0].answer("PUT", f"/v1/machines/{name}", body))
