@@ -15,6 +15,7 @@ class Report(Struct):
     urls: list[str]
     apply: bool
     by: str | None = None
+    no_others: bool = False
     finished_at: float | None = None
     error: str | None = None
     rows: int = 0

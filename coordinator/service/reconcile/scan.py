@@ -41,7 +41,8 @@ class _Position(Struct, array_like=True):
 
 async def reconcile(engine: Engine, urls: list[str], apply: bool = False, no_others: bool = False) -> Report:
     """Makes a whole comparison, and stores its report. Raises `RequestError` if a participant does not answer."""
-    command, whole = Reconcile(urls, apply, no_others), _new_report(engine, urls, apply)
+    command = Reconcile(urls, apply, no_others)
+    whole = _new_report(engine, urls, command)
     while not whole.finished_at:
         page = await step(engine, command)
         whole.add(page, engine.clock.now())
@@ -68,7 +69,7 @@ async def step(engine: Engine, command: Reconcile) -> Step:
 
 
 async def _begin(engine: Engine, urls: list[str], command: Reconcile) -> _Position:
-    new = _new_report(engine, urls, command.apply)
+    new = _new_report(engine, urls, command)
     await engine.offload(report.begin, engine.store, new)
     if command.apply:
         await trail.record(engine, "reconcile", " ".join(new.urls), "with --no-others" if command.no_others else "")
@@ -77,8 +78,9 @@ async def _begin(engine: Engine, urls: list[str], command: Reconcile) -> _Positi
     return _Position(new.started_at)
 
 
-def _new_report(engine: Engine, urls: list[str], apply: bool) -> Report:
-    return Report(engine.clock.now(), [addresses.public_url(url) for url in urls], apply, engine.caller.name)
+def _new_report(engine: Engine, urls: list[str], command: Reconcile) -> Report:
+    shown = [addresses.public_url(url) for url in urls]
+    return Report(engine.clock.now(), shown, command.apply, engine.caller.name, command.no_others)
 
 
 async def _scan_rows(engine: Engine, urls: list[str], position: _Position, command: Reconcile) -> Step:

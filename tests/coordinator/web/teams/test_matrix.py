@@ -109,13 +109,15 @@ CHANGES = {
     "POST /console/actions/undo": form("committed"),
     "POST /console/participants/pause": Change(REPAIR, "unpaused", {"participant": "ID"}, is_form=True),
     "POST /console/participants/resume": Change(REPAIR, "paused", {"participant": "ID"}, is_form=True),
+    "POST /console/reconcile/compare": Change(REPAIR, "open", {"urls": "URL"}, is_form=True),
+    "POST /console/reconcile/settle": Change(REPAIR, "open", {"urls": "URL"}, is_form=True),
     "POST /console/machines/publish": Change(ADMINISTER, "machine", DRAFT | {"name": "ID"}),
     "POST /console/machines/published/<name>/run": Change(START, "machine", {"id": "ID", "version": 1}),
     "POST /console/tokens": Change(ADMINISTER, "token", TOKEN, is_form=True),
     "POST /console/tokens/<name>/revoke": Change(ADMINISTER, "token", {}, is_form=True),
 }
 # They succeed, and leave nothing that a view shows.
-LEAVE_NO_TRACE = ("POST /v1/transactions", "/prepare")
+LEAVE_NO_TRACE = ("POST /v1/transactions", "/prepare", "/reconcile/compare")
 
 
 class Red(Incidents):
