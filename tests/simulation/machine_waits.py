@@ -126,7 +126,9 @@ class MachineWaits:
             self._world.counts["wait timeout" if has_timed_out else "sleep"] += 1
             ends_at = progress.started_at + (wait.plan.timeout or wait.plan.sleep)
             self._check(self._has_passed(ends_at), "machine: a timer fired early:", record)
-        for signal in signals.received(record.transaction, wait.plan.signal) if has_timed_out else ():
+        for signal in (
+            signals.received(record.transaction, wait.plan.signal) if has_timed_out and wait.plan.signal else ()
+        ):
             was_there = not signal.progress.closed and signal.progress.started_at < ends_at
             self._check(not was_there, "machine: a wait timed out although its signal was stored:", record)
 
