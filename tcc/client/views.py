@@ -76,6 +76,7 @@ class Transaction:
     version: int | None = None
     labels: dict[str, str] = field(default_factory=dict, repr=False)
     erased_at: datetime | None = None
+    undo_state: str | None = None  # Of `undone_by`: "running", "stuck" or "done".
 
     @classmethod
     def from_json(cls, view: Any) -> Self:

@@ -64,6 +64,7 @@ def run(database, story, observers=(), **settings):
         engine = Engine(Settings(**settings), database, async_store, "here", Clock(), transports, observers)
         try:
             await engine.recovery.heartbeat()
+            engine.continuity.gap_ended_at = 0.0  # As if another coordinator had watched the store all along.
             await asyncio.wait_for(story(engine), 15)
         finally:
             await engine.halt()

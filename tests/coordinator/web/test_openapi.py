@@ -23,9 +23,10 @@ from coordinator.store.sql.store import SqlStore
 from coordinator.web.routes import ROUTES
 from tcc.events.event import SagaReport
 from tcc.protocol import format_time, new_id
+from tcc.questions import QUESTIONS
 from tests.support.api import post, tcc
 from tests.support.processes import CoordinatorProcess
-from tests.support.recorder import Recorder
+from tests.support.recorder import Answer, Recorder
 
 # For a longer search: OPENAPI_SEED=7 OPENAPI_EXAMPLES=200 pytest tests/coordinator/web/test_openapi.py
 SEED = int(os.environ.get("OPENAPI_SEED", 1))
@@ -61,6 +62,8 @@ class World:
         self.publication = {"definition": MACHINE, "services": {"shop": recorder.url}}
         recorder.script("/pending/action", 202)
         recorder.script("/broken/confirm", 404)
+        for question in QUESTIONS:
+            recorder.script(f"/empty/{question}", Answer(200, {"rows": [], "next": None}))
         coordinator.client.request("PUT", f"/v1/machines/{KNOWN}", self.publication)
 
     def transaction(self, rng, action):
@@ -95,6 +98,8 @@ class World:
             case.body = _without(body, "filter", "cursor") | {"ids": [self.transaction(rng, action)]}
         elif case.path == "/v1/tokens":
             case.body = _without(body, "url", "allow_hosts", "expires_at") | _new_token()
+        elif case.path == "/v1/reconcile":
+            case.body = _without(body, "cursor") | {"urls": [f"{self.recorder.url}/empty"]}
         elif "definition" in body:
             body |= self.publication
         elif action == "complete":

@@ -183,7 +183,8 @@ class Red(Incidents):
         return id
 
     def suspended(self):
-        return self.until(self.instance("/refusing", recovery="forward", wait=0), _was_answered)
+        rarely = {"interval": 600, "max_interval": 600}  # So that it does not change by itself.
+        return self.until(self.instance("/refusing", recovery="forward", wait=0, retry=rarely), _was_answered)
 
     def prepared(self):
         self.post("/api/dtmsvr/prepare", gid=(id := _name()), trans_type="tcc", timeout_to_fail=600)
