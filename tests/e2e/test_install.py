@@ -64,6 +64,7 @@ def install_and_use(requirement, home, expected_files):
     assert (home / "billing/README.md").is_file()
 
 
+@pytest.mark.long
 def test_demo_and_new_work_from_a_wheel_and_from_a_git_url(repository, tmp_path):
     expected_files = files_under(repository)
     run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--wheel-dir", tmp_path, repository, cwd=tmp_path)

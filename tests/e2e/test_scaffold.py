@@ -30,11 +30,11 @@ def client(tmp_path_factory):
     ("framework", "kind", "database"),
     [
         ("flask", "tcc", "sqlite"),
-        ("flask", "saga", "mariadb"),
+        pytest.param("flask", "saga", "mariadb", marks=pytest.mark.long),
         ("fastapi", "tcc", "postgresql"),
-        ("fastapi", "saga", "sqlite"),
+        pytest.param("fastapi", "saga", "sqlite", marks=pytest.mark.long),
         ("django", "tcc", "postgresql"),
-        ("django", "saga", "mariadb"),
+        pytest.param("django", "saga", "mariadb", marks=pytest.mark.long),
     ],
 )
 def test_a_new_service_never_oversells(framework, kind, database, client, start, request, tmp_path, monkeypatch):

@@ -26,6 +26,7 @@ def test_a_new_service_passes_its_own_tests(framework, kind, tmp_path):
     run("-m", "pytest", "-q", "-x", cwd=tmp_path / "stock")
 
 
+@pytest.mark.long
 def test_every_new_service_passes_strict_mypy(tmp_path):
     names = []
     for framework, kind in product(FRAMEWORKS, KINDS):

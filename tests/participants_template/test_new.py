@@ -19,7 +19,7 @@ def tcc_new(*arguments):
     return CliRunner().invoke(new, arguments, catch_exceptions=False)
 
 
-@pytest.mark.parametrize("framework", ["flask", "fastapi"])
+@pytest.mark.parametrize("framework", ["flask", pytest.param("fastapi", marks=pytest.mark.long)])
 @pytest.mark.parametrize("kind", ["tcc", "saga"])
 def test_a_new_service_passes_its_own_tests(framework, kind):
     assert tcc_new("stock", "--framework", framework, "--kind", kind).exit_code == 0

@@ -162,6 +162,7 @@ def test_a_handler_adds_a_child_branch(new_ledger):
     explore_nested(trips.participant, seats.participant, seats.effects)
 
 
+@pytest.mark.long
 def test_an_async_handler_adds_a_child_that_is_async_too():
     engines = [create_async_engine("sqlite+aiosqlite://") for _ in range(2)]
     trips, seats = (Participant(name, engine) for name, engine in zip(("trips", "seats"), engines, strict=True))
