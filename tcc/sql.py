@@ -154,7 +154,11 @@ def awaits_commit(connection: Connection) -> bool:
 def take_write_lock(connection: Connection) -> None:
     """Left to itself, sqlite3 begins only before the first write, so earlier reads would be outside the transaction."""
     driver: Any = connection.connection.driver_connection
-    if connection.dialect.name == "sqlite" and not driver.in_transaction and can_roll_back(connection):
+    if connection.dialect.name != "sqlite" or not can_roll_back(connection):
+        return
+    if not connection.in_transaction():
+        connection.begin()  # The application may have a listener that sends its own BEGIN.
+    if not driver.in_transaction:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
