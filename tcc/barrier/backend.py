@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # Not asyncio's default pool: handlers that wait for child branches would use up its few threads.
 MAX_THREADS = 64
+QUESTION_THREADS = 4
 
 
 class Hold(NamedTuple):
@@ -33,7 +34,11 @@ class Hold(NamedTuple):
 
 
 class Backend(ABC):
-    """The methods are blocking code. An async backend overrides `run`, `wait` and `sleep` to run them on its loop."""
+    """The methods are blocking code. An async backend overrides `run`, `wait` and `sleep` to run them on its loop.
+
+    `holds`, `rows_of` and `horizon` read what is committed, and must never wait for a handler: it may be a parent
+    branch, which waits for a coordinator that waits for their answer.
+    """
 
     is_async = False  # Handlers are `async def`.
     serializable = True  # Handlers that run at the same time cannot lose each other's updates.
@@ -41,6 +46,7 @@ class Backend(ABC):
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="tcc")
+        self._question_threads = ThreadPoolExecutor(QUESTION_THREADS, thread_name_prefix="tcc-question")
 
     @abstractmethod
     def transact(self, work: Callable[[Any], T], runs_handler: bool = True) -> T:
@@ -103,9 +109,10 @@ class Backend(ABC):
         """Whether the error means that the database is busy."""
         return False
 
-    async def run(self, blocking: Callable[[], T]) -> T:
+    async def run(self, blocking: Callable[[], T], is_question: bool = False) -> T:
         """Run code that uses this backend without blocking the event loop."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, blocking)
+        threads = self._question_threads if is_question else self._threads
+        return await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, blocking)
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         """Get an async handler's result, from code under `run`."""

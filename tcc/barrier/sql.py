@@ -20,6 +20,10 @@ class SQLBackend(Backend):
     @abstractmethod
     def _tables(self, session: Any) -> Tables: ...
 
+    @abstractmethod
+    def _read(self, query: Callable[[Tables], T]) -> T:
+        """Call `query`, which sees only committed rows and takes no lock."""
+
     def lock(self, session: Any, call: BarrierCall, first_row: Row | None) -> History:
         tables, key = self._tables(session), _key(call)
         if first_row and (history := self._insert(tables, call, _new_row(call, first_row))):
@@ -54,18 +58,18 @@ class SQLBackend(Backend):
 
     def holds(self, participant: str, limit: int, after: Hold | None = None, finished: bool = False) -> list[Hold]:
         values = {"participant": participant, "limit": limit, **(after._asdict() if after else {})}
-        found = self._bookkeep(lambda tables: tables.read(tables.sql.holds(after is None, finished), values))
+        found = self._read(lambda tables: tables.read(tables.sql.holds(after is None, finished), values))
         return [_hold(fields) for fields in found]
 
     def rows_of(self, participant: str, transaction_ids: Sequence[str]) -> list[tuple[Hold, Row]]:
         ids = {f"id_{number}": id for number, id in enumerate(transaction_ids)}
         values = {"participant": participant, **ids}
-        found = self._bookkeep(lambda tables: tables.read(tables.sql.rows_of(list(ids)), values)) if ids else ()
+        found = self._read(lambda tables: tables.read(tables.sql.rows_of(list(ids)), values)) if ids else ()
         return [(_hold(fields), Row(*fields[len(Hold._fields) :])) for fields in found]
 
     def horizon(self, participant: str) -> int:
         values = {"id": _horizon_id(participant)}
-        return int(self._bookkeep(lambda tables: tables.read(tables.sql.horizon, values))[0][0])
+        return int(self._read(lambda tables: tables.read(tables.sql.horizon, values))[0][0])
 
     def advance_horizon(self, participant: str, started_ms: int) -> None:
         def advance(tables: Tables) -> None:

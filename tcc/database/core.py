@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# At SERIALIZABLE, MySQL's plain reads take locks. At READ UNCOMMITTED, they see what may be rolled back.
+_MYSQL_READS = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", ())
+
 
 class Database:
     """Wraps an Engine, sessionmaker, scoped_session, Flask-SQLAlchemy `db`, AsyncEngine or async_sessionmaker.
@@ -52,6 +55,14 @@ class Database:
     def bookkeep(self, work: Callable[[Any], T]) -> T:
         """`transact` for the toolkit's own work that runs no handler, at the engine's own isolation level."""
         return self._transact(work, runs_handler=False)
+
+    def read(self, query: Callable[[Connection], T]) -> T:
+        """Call `query`, which only reads. It sees what is committed, and waits for no handler's lock or turn."""
+        if self._is_scoped and (app := self._app_to_enter()):
+            with app.app_context():
+                return self.read(query)
+        attempt = partial(self._attempt_read, query, self._take_over_session() if self._is_scoped else ())
+        return run_with_retries(attempt, _failure_of, RetryQueue(), self.sleep)
 
     def create_tables(self, *tables: Table) -> None:
         if app := self._app_to_enter():
@@ -81,6 +92,16 @@ class Database:
         finally:
             if not self._is_scoped:  # A scoped session is the application's to close.
                 blocking.close()
+
+    def _attempt_read(self, query: Callable[[Connection], T], settings: Settings, retries: Retries) -> T:
+        bind = blocking_session(self._open_session()).get_bind()
+        if bind.dialect.name == "sqlite" and isinstance(bind, Engine):
+            # No transaction is begun, because the application's listener may begin it with the write lock.
+            with watch.Watch(), bind.connect() as connection:
+                return query(connection)
+        if bind.dialect.name in sql.MYSQL_DIALECTS:
+            settings = [_MYSQL_READS, *settings]
+        return self._attempt(lambda session: query(blocking_session(session).connection()), False, settings, retries)
 
     def _take_over_session(self) -> Settings:
         session = self._open_session()

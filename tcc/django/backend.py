@@ -10,7 +10,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, close_old_connections, connection
 
 from tcc.barrier.rules import BarrierCall
 from tcc.barrier.sql import SQLBackend
-from tcc.barrier.tables import HORIZONS, ROWS
+from tcc.barrier.tables import HORIZONS, ROWS, Tables
 from tcc.dbapi import errors
 from tcc.dbapi.priority import RetryQueue
 from tcc.dbapi.retries import run_with_retries
@@ -57,7 +57,7 @@ class DjangoBackend(SQLBackend):
     def is_retryable(self, error: BaseException) -> bool:
         return isinstance(error, Error) and errors.is_retryable(error.__cause__)
 
-    async def run(self, blocking: Callable[[], T]) -> T:
+    async def run(self, blocking: Callable[[], T], is_question: bool = False) -> T:
         def run_as_request() -> T:
             close_old_connections()  # No request signal reaches these threads.
             try:
@@ -65,7 +65,12 @@ class DjangoBackend(SQLBackend):
             finally:
                 close_old_connections()
 
-        return await super().run(run_as_request)
+        return await super().run(run_as_request, is_question)
 
     def _tables(self, session: Any) -> DjangoTables:
         return DjangoTables(session)
+
+    def _read(self, query: Callable[[Tables], T]) -> T:
+        attempts = Attempts(connections[self.using], serializable=False)
+        attempt = partial(attempts.read, lambda connection: query(DjangoTables(connection)))
+        return run_with_retries(attempt, attempts.failure_of, RetryQueue(), time.sleep)

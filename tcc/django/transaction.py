@@ -54,6 +54,13 @@ class Attempts:
             log_failure(log, error, "an on_commit callback failed after its handler had committed")
         return result
 
+    def read(self, query: Callable[[Any], T], _: Retries) -> T:
+        """Call `query(connection)` outside a transaction, where a read takes no lock."""
+        with ExitStack() as stack:
+            if not self._connection.in_atomic_block:
+                self._connect(stack)
+            return query(self._connection)
+
     def failure_of(self, error: Exception) -> Failure | None:
         # Django drops a connection that cannot roll back, and then opens another one.
         is_disconnected = self._driver is not None and self._connection.connection is not self._driver
@@ -62,7 +69,6 @@ class Attempts:
     @contextmanager
     def _atomic(self, retries: Retries) -> Iterator[None]:
         connection = self._connection
-        self._driver = None
         with ExitStack() as stack:
             if connection.in_atomic_block:
                 stack.enter_context(transaction.atomic(connection.alias))
@@ -70,8 +76,8 @@ class Attempts:
                 self._begin(stack, retries)
             yield
 
-    def _begin(self, stack: ExitStack, retries: Retries) -> None:
-        connection = self._connection
+    def _connect(self, stack: ExitStack) -> None:
+        connection, self._driver = self._connection, None
         connection.close_if_health_check_failed()
         if not connection.get_autocommit():
             raise TransactionBroken(
@@ -83,6 +89,10 @@ class Attempts:
         if getattr(connection, "_tcc_prepared", (None,))[0] is not self._driver:
             connection._tcc_prepared = self._driver, _prepare(connection)
         self._is_galera = connection._tcc_prepared[1]
+
+    def _begin(self, stack: ExitStack, retries: Retries) -> None:
+        connection = self._connection
+        self._connect(stack)
         if connection.vendor == "sqlite":
             # A transaction that reads first would fail, not wait, when it meets another writer.
             stack.enter_context(Undo()).shadow(connection, transaction_mode="IMMEDIATE")

@@ -216,7 +216,7 @@ class Participant(OptionalResult, Generic[Payload, Result]):
         return function
 
     async def _answer_async(self, name: str, headers: Mapping[str, str], body: bytes, peer: Peer | None) -> CallReply:
-        return await self.backend.run(partial(self._answer, name, headers, body, peer))
+        return await self.backend.run(partial(self._answer, name, headers, body, peer), name in QUESTIONS)
 
     def _answer(self, name: str, headers: Mapping[str, str], body: bytes, peer: Peer | None) -> CallReply:
         headers = {header.lower(): value for header, value in headers.items()}

@@ -11,7 +11,8 @@ from tcc.barrier.rules import BarrierCall
 from tcc.barrier.sql import SQLBackend
 from tcc.barrier.sqlalchemy.schema import define_tables
 from tcc.barrier.sqlalchemy.tables import SQLAlchemyTables
-from tcc.database import Database, blocking_session, watch
+from tcc.barrier.tables import Tables
+from tcc.database import Database, blocking_session, checked_connection, watch
 from tcc.database.guard import Guard
 
 T = TypeVar("T")
@@ -47,8 +48,8 @@ class SQLAlchemyBackend(SQLBackend):
     def is_retryable(self, error: BaseException) -> bool:
         return sql.is_retryable(error)
 
-    async def run(self, blocking: Callable[[], T]) -> T:
-        return await (greenlet_spawn(blocking) if self.is_async else super().run(blocking))
+    async def run(self, blocking: Callable[[], T], is_question: bool = False) -> T:
+        return await (greenlet_spawn(blocking) if self.is_async else super().run(blocking, is_question))
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         return await_only(awaitable)
@@ -57,4 +58,7 @@ class SQLAlchemyBackend(SQLBackend):
         self.database.sleep(seconds)
 
     def _tables(self, session: Any) -> SQLAlchemyTables:
-        return SQLAlchemyTables(self._schema, session)
+        return SQLAlchemyTables(self._schema, *checked_connection(session))
+
+    def _read(self, query: Callable[[Tables], T]) -> T:
+        return self.database.read(lambda connection: query(SQLAlchemyTables(self._schema, connection)))

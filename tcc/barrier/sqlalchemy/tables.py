@@ -1,22 +1,22 @@
 """Runs the barrier's statements on a SQLAlchemy connection."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Dialect, Table, text
+from sqlalchemy import Connection, Dialect, Table, text
 from sqlalchemy.exc import IntegrityError
 
 from tcc.barrier.tables import Statements, Tables, Values
-from tcc.database import checked_connection, direct
+from tcc.database import direct
 from tcc.dbapi import MYSQL_DIALECTS, errors
 
 
 class SQLAlchemyTables(Tables):
-    def __init__(self, schema: tuple[Table, Table], session: Any) -> None:
-        self._connection, self._check = checked_connection(session)
+    def __init__(self, schema: tuple[Table, Table], connection: Connection, check: Callable[[str], str] = str) -> None:
+        self._connection, self._check = connection, check
         rows, horizons = schema
-        self.sql = _statements(self._connection.dialect, self._connection.schema_for_object(rows), rows, horizons)
+        self.sql = _statements(connection.dialect, connection.schema_for_object(rows), rows, horizons)
 
     def read(self, statement: str, values: Values) -> Sequence[Any]:
         return direct.rows_of(self._connection, self._check(statement), values)

@@ -1,16 +1,18 @@
 """Every backend answers the two questions, and can end a hold with the payload that it kept."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, event
 
 from tcc import Pending, protocol, questions
 from tcc.participant import questions as answering
+from tests.support.databases import new_database
 from tests.support.ledger import Ledger, headers_for
-from tests.support.races import raising
+from tests.support.races import PATIENCE, Pause, raising
 
 KEPT = {"TCC-Body": "kept"}
 PAYLOAD = '{"amount": 19.90, "to": "Zoë, ~ 🙂,,"}'.encode()
@@ -61,6 +63,41 @@ def test_the_questions_show_every_state_in_pages_and_change_nothing(new_ledger, 
     ledger.purge(timedelta(0))
     answer = ask(ledger, "@rows", runs=runs)
     assert (len(answer["rows"]), answer["next"], answer["horizon_ms"] > rows[-1]["started_ms"]) == (1, None, True)
+
+
+def states_during(ledger, id, operation, **identity):
+    """What both questions show while the operation's handler is inside its transaction."""
+    pause = ledger.hooks[operation] = Pause()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(ledger.call, operation, id, **identity)
+        try:
+            assert pause.reached.wait(PATIENCE)
+            rows = all_pages(ledger, "@rows", runs=[{"transaction_id": id, "run": "run-1"}])
+            assert all_pages(ledger, "@holds") == rows
+        finally:
+            pause.resume.set()
+        assert call.result().status == 200
+    return rows[0]
+
+
+def test_a_question_waits_for_no_handler_and_sees_only_what_is_committed(new_ledger, id, monkeypatch):
+    """The try may be a parent, which waits for a coordinator that waits for the answer."""
+    monkeypatch.setattr("tcc.barrier.backend.MAX_THREADS", 1)
+    ledger = new_ledger(f"stock-{id}")
+    assert states_during(ledger, id, "try") == []
+    assert states_during(ledger, id, "confirm") == [("stock", "tried")]
+
+
+def test_a_question_takes_no_lock_on_an_engine_that_begins_with_one(sqlite, id):
+    event.listen(sqlite, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+    assert states_during(Ledger(sqlite), id, "try") == []
+
+
+@pytest.mark.parametrize("level", ["SERIALIZABLE", "READ UNCOMMITTED"])
+def test_a_question_ignores_the_isolation_level_of_a_mysql_engine(request, level, id):
+    engine = create_engine(new_database(request, "mariadb", None), isolation_level=level)
+    assert states_during(Ledger(engine), id, "try") == []
+    engine.dispose()
 
 
 def test_a_hold_is_ended_with_the_kept_payload_which_is_then_dropped(new_ledger, id):
