@@ -12,8 +12,12 @@ from tcc.http.response import BadResponse, Response, ResponseParser
 
 OnResult = Callable[[Response | HttpError], None]
 
+_TLS_RECORD_BYTES = 16 * 1024
 
-class Connection(asyncio.Protocol):
+
+class Connection(asyncio.BaseProtocol):
+    """Has the methods of `asyncio.Protocol`. With that base, uvloop would not use the buffer of `TlsConnection`."""
+
     def __init__(self, address: str, max_body_bytes: int) -> None:
         self.address = address
         self.idle_since = 0.0
@@ -51,7 +55,7 @@ class Connection(asyncio.Protocol):
         if sys.platform != "win32":
             self._poll = select.poll()
             self._poll.register(self._descriptor, select.POLLIN)
-        self._tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
+        self.tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
         self.is_open = True
 
     def data_received(self, data: bytes) -> None:
@@ -84,7 +88,7 @@ class Connection(asyncio.Protocol):
     def _has_ended_cleanly(self) -> bool:
         """Whether the server said that it was closing. Without TLS there is no such message."""
         try:
-            return self._tls is None or not self._tls.read(1)
+            return self.tls is None or not self.tls.read(1)
         except ssl.SSLError as error:
             return isinstance(error, ssl.SSLZeroReturnError)
 
@@ -95,3 +99,17 @@ class Connection(asyncio.Protocol):
             self.close()
         if on_result is not None:
             on_result(result)
+
+
+class TlsConnection(Connection, asyncio.BufferedProtocol):
+    """Gives the loop a buffer. The loop would allocate 256 KB for each read, which takes three system calls."""
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        # It has room for all that has arrived, so that no stray data stays behind and passes for the next response.
+        self._buffer = memoryview(bytearray(max(sizehint, 0) + 2 * _TLS_RECORD_BYTES))
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        data = self._buffer[:nbytes].tobytes()
+        del self._buffer
+        self.data_received(data)

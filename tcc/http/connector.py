@@ -3,15 +3,29 @@
 import asyncio
 import ssl
 import sys
+from contextvars import ContextVar
 from itertools import chain, zip_longest
+from typing import Any
 
-from tcc.http.connection import Connection
+from tcc.http.connection import Connection, TlsConnection
 from tcc.http.errors import Cause, HttpError, connect_error, describe, descriptor_shortage
 from tcc.http.request import Origin
 
 HEAD_START_SECONDS = 0.25
 MAX_PREFERENCES = 16384
+MAX_SESSIONS = 1024
+SESSION_SECONDS = 60.0  # A resumed session shows no certificate, so a full handshake checks it again after this time.
 _MOST_TELLING_FIRST = (Cause.SHORTAGE, Cause.UNTRUSTED, Cause.CANNOT_CONNECT)
+
+_session_to_resume: ContextVar[ssl.SSLSession | None] = ContextVar("session_to_resume", default=None)
+
+
+class _ResumingContext(ssl.SSLContext):
+    """`create_connection` has no parameter for a session."""
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        options["session"] = _session_to_resume.get()
+        return super().wrap_bio(*args, **options)
 
 
 class Tls:
@@ -19,6 +33,7 @@ class Tls:
 
     def __init__(self, ca_file: str | None = None, cert_file: str | None = None, key_file: str | None = None) -> None:
         self._ca_file, self._cert_file, self._key_file = ca_file, cert_file, key_file
+        self.may_resume = cert_file is None  # Some servers that check clients' certificates fail a resumption.
         # Loading is slow, so it waits for the first use. But a file that cannot be used must fail at once.
         self._context = self._load() if ca_file or cert_file else None
 
@@ -30,7 +45,8 @@ class Tls:
         return self._context
 
     def _load(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
+        context = _ResumingContext(ssl.PROTOCOL_TLS_CLIENT)  # This protocol verifies the certificate and the name.
+        context.load_default_certs()
         if sys.platform == "darwin":  # OpenSSL cannot read the keychain.
             import certifi
 
@@ -56,6 +72,7 @@ class Connector:
         self._max_body_bytes = max_body_bytes
         self._loop = asyncio.get_running_loop()
         self._preferred: dict[Origin, str] = {}  # The address that won the last race.
+        self._sessions: dict[Origin, tuple[ssl.SSLSession, float]] = {}  # With the time until which each is offered.
 
     async def connect(self, origin: Origin, addresses: list[str], timeout: float) -> Connection:
         """Returns a connection to the address that answers first. Raises `HttpError`."""
@@ -69,6 +86,15 @@ class Connector:
             del self._preferred[next(iter(self._preferred))]
         self._preferred[origin] = connection.address
         return connection
+
+    def keep_session(self, origin: Origin, connection: Connection) -> None:
+        """Called after a connection's first response, since TLS 1.3 sends its ticket after the handshake."""
+        tls = connection.tls
+        if tls is not None and self._tls.may_resume and not tls.session_reused and (session := tls.session):
+            self._sessions.pop(origin, None)
+            if len(self._sessions) >= MAX_SESSIONS:
+                del self._sessions[next(iter(self._sessions))]
+            self._sessions[origin] = session, self._loop.time() + SESSION_SECONDS
 
     async def _race(self, origin: Origin, waiting: list[str], head_start: float) -> Connection:
         """Starts the next attempt when one fails, or when the last one has had its head start."""
@@ -93,13 +119,16 @@ class Connector:
                 attempt.add_done_callback(_close_loser)
 
     async def _open(self, origin: Origin, address: str) -> Connection:
-        connection = Connection(address, self._max_body_bytes)
+        connection = (TlsConnection if origin.is_tls else Connection)(address, self._max_body_bytes)
+        session, until = self._sessions.get(origin, (None, 0.0))
+        _session_to_resume.set(session if self._loop.time() < until else None)
         try:
             context, name = (self._tls.context(), origin.host.rstrip(".")) if origin.is_tls else (None, None)
             await self._loop.create_connection(
                 lambda: connection, address, origin.port, ssl=context, server_hostname=name
             )
         except OSError as error:
+            self._sessions.pop(origin, None)  # It may be the cause.
             raise connect_error(error, address, origin.port) from None
         return connection
 

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from tcc.http.connection import Connection
@@ -132,10 +133,15 @@ class Pool:
             exchange.connecting = None
             if connection.is_open and not exchange.future.done():
                 exchange.connection = connection
-                connection.send(request, exchange.finish)
+                connection.send(request, partial(self._finish_first, exchange, connection))
             else:
                 connection.close()
                 exchange.finish(HttpError(Cause.CANNOT_CONNECT, "closed by the server"))
+
+    def _finish_first(self, exchange: Exchange[Any], connection: Connection, result: Response | HttpError) -> None:
+        if isinstance(result, Response):
+            self._connector.keep_session(exchange.origin, connection)
+        exchange.finish(result)
 
     def _take_idle(self, origin: Origin, addresses: list[str]) -> Connection | None:
         idle, oldest = self._idle.get(origin), self.loop.time() - self._idle_seconds

@@ -16,7 +16,7 @@ from coordinator.core.events import Reply
 from coordinator.settings import Settings
 from coordinator.transports import guard
 from coordinator.transports.http import HttpTransport
-from tcc.http import resolver
+from tcc.http import connector, resolver
 from tcc.protocol import MAX_REPLY_BYTES
 from tests.support.certificates import certify
 from tests.support.http_calls import any_loop, call, exchange, outcome_of, raw_server, resolving, run_on_loop, send
@@ -274,6 +274,26 @@ def test_tls_trusts_the_private_authority_and_the_public_ones_but_no_other_name(
 
     assert (right.status, wrong.sent, len(tls_server.calls())) == (200, False, 1)
     assert "stock.test" in wrong.text
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+@pytest.mark.parametrize(("seconds", "resumed"), [(60, 2), (-1, 0)])
+def test_new_tls_connections_resume_a_recent_session_of_the_same_name_only(
+    start, tls_context, tmp_path, monkeypatch, version, seconds, resumed
+):
+    monkeypatch.setattr(connector, "SESSION_SECONDS", seconds)
+    tls_context.maximum_version = version
+    tls_server = start(Recorder(tls=tls_context))
+    tls_server.default = Answer(headers={"Connection": "close"})
+
+    *right, wrong = send(
+        *(call(f"https://{name}:{tls_server.port}/") for name in (*["localhost"] * 3, "stock.test")),
+        resolve=resolving(["127.0.0.1"]),
+        ca_file=str(tmp_path / "ours.pem"),
+    )
+
+    assert ([one.status for one in right], wrong.sent) == ([200] * 3, False)
+    assert tls_context.session_stats()["hits"] == resumed
 
 
 def deflate(data, bits):
