@@ -16,7 +16,8 @@ from tests.support.processes import ROOT, Process, wait_until
 
 pytestmark = pytest.mark.long
 
-PATIENT = {"timeout": 600, "retry": {"attempts": 100, "interval": 0.05, "max_interval": 0.2}}
+# Only the timeout may end the retries: on a busy machine, a killed broker can be down for hundreds of attempts.
+PATIENT = {"timeout": 600, "retry": {"attempts": 100_000, "interval": 0.05, "max_interval": 0.2}}
 
 # Processes are slow to start. The embedded broker's part in recovery is the same as in the tests that run on both.
 on_rabbitmq = pytest.mark.parametrize("broker_url", ["amqp"], indirect=True)
@@ -203,7 +204,7 @@ def test_the_broker_is_killed_and_restarted_under_load(rabbitmq_server, start_co
             enough.set()
         loading.result()
         assert by_key(service.wait_for_effects(len(sent))) == by_key(sent)
-        assert [(client.wait(id).state, ledger.effects(id)) for id in ids] == [("committed", ["try", "confirm"])] * len(
-            ids
-        )
+        for id in ids:
+            ended = client.wait(id)
+            assert (ended.state, ledger.effects(id)) == ("committed", ["try", "confirm"]), ended.reason
         assert failed_messages.list_failed(service.engine) == []
