@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from functools import cached_property, partial
 
 from coordinator.core.events import Replied, Reply
@@ -19,7 +18,7 @@ from tcc import protocol
 from tcc.errors import RequestError
 from tcc.events.brokers import Delivery, Message, Queue, open_broker
 from tcc.events.calls import REPLY_QUEUE, Correlation, header, is_genuine_reply
-from tcc.events.consumer import Consumer, Handle
+from tcc.events.consumer import Consumer, Handle, Handling
 from tcc.events.event import SAGA_QUEUE
 from tcc.events.workers import Worker
 from tcc.questions import QUESTIONS
@@ -42,7 +41,7 @@ class BrokerLink:
 
     @cached_property
     def transport(self) -> QueueTransport:
-        return QueueTransport(open_broker(self._settings.broker), self._settings.secret)
+        return QueueTransport(open_broker(self._settings.broker, asyncio.get_running_loop()), self._settings.secret)
 
     async def start(self, engine: Engine) -> list[tuple[str, float, Callable[[], Awaitable[None]]]]:
         jobs: list[tuple[str, float, Callable[[], Awaitable[None]]]] = []
@@ -64,12 +63,18 @@ class BrokerLink:
     def _consume(
         self, engine: Engine, label: str, queue: str, take: Handle, threads: int, never_blocks: bool = False
     ) -> None:
-        broker = open_broker(self._settings.broker)
+        broker = open_broker(self._settings.broker, engine.loop)
         self._workers.append(Consumer(label, broker, Queue(queue), take, threads, engine.store.now, never_blocks))
 
 
-def _take_reply(engine: Engine, delivery: Delivery) -> Future[None]:
-    return asyncio.run_coroutine_threadsafe(_store_reply(engine, delivery), engine.loop)
+def _take_reply(engine: Engine, delivery: Delivery) -> Handling:
+    """RabbitMQ's replies arrive on the engine's loop. Retries and the embedded broker's replies come from threads."""
+    storing = _store_reply(engine, delivery)
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run_coroutine_threadsafe(storing, engine.loop)
+    return loop.create_task(storing)
 
 
 async def _store_reply(engine: Engine, delivery: Delivery) -> None:

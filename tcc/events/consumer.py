@@ -1,11 +1,12 @@
 """Takes a queue's messages, handles several at a time, and acknowledges each only once it has been handled."""
 
+import asyncio
 import contextlib
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from queue import SimpleQueue
 
@@ -16,7 +17,8 @@ from tcc.events.workers import STOP_SECONDS, Job, Worker
 
 _RECEIVE_SECONDS = 0.1
 
-Handle = Callable[[Delivery], Future[None] | None]
+Handling = Future[None] | asyncio.Future[None]  # The second kind only on the broker's own loop.
+Handle = Callable[[Delivery], Handling | None]
 _Lane = deque[tuple[Subscription, Delivery, Exception | None]]  # With why the first attempt failed, if it is over.
 
 
@@ -24,7 +26,8 @@ class Consumer(Worker):
     """Handles the messages of one key in sequence, in a lane. If `handle` raises, it is called again after a pause.
 
     `handle` may return a future instead of waiting for it, if order does not matter. The message is then acknowledged
-    when the future is done. If `handle` always returns at once, `never_blocks` saves the hop to a lane's thread.
+    when the future is done. If `handle` always returns at once, `never_blocks` has it called on the thread that
+    receives the message, which may be the broker's event loop.
 
     A quorum queue drops a message that was requeued too often. So nothing is received until `check_ready` passes, and
     a consumer that is stopping first handles the messages that were requeued before.
@@ -47,7 +50,7 @@ class Consumer(Worker):
         self._handle = handle
         self._check_ready = check_ready
         self._never_blocks = never_blocks
-        self._unfinished: set[Future[None]] = set()
+        self._unfinished: set[Handling] = set()
         self._thread_count = threads
         self._subscription: Subscription | None = None
         self._lanes_lock = threading.Lock()
@@ -90,6 +93,7 @@ class Consumer(Worker):
             self._report(error, 1)
 
     def _receive(self) -> float:
+        is_new = self._subscription is None
         if self._subscription is None:
             stopping = self._stopping
             self._check_ready()
@@ -98,17 +102,21 @@ class Consumer(Worker):
             self._subscription = self._broker.subscribe(self._queue)
         subscription = self._subscription
         try:
-            deliveries = subscription.receive(_RECEIVE_SECONDS)
+            if is_new:
+                subscription.push_to(partial(self._take, subscription))
+            self._take(subscription, subscription.receive(_RECEIVE_SECONDS))
         except BrokerUnavailable:
             self._unsubscribe()
             raise
-        if not self._never_blocks:
+        return 0
+
+    def _take(self, subscription: Subscription, deliveries: list[Delivery]) -> None:
+        if not (self._never_blocks and self._is_current(subscription)):
             self._enqueue(subscription, deliveries)
-            return 0
+            return
         for delivery in deliveries:
             if error := self._first_attempt(subscription, delivery):
                 self._enqueue(subscription, [delivery], error)
-        return 0
 
     def _enqueue(self, subscription: Subscription, deliveries: list[Delivery], error: Exception | None = None) -> None:
         for delivery in deliveries:
@@ -173,8 +181,10 @@ class Consumer(Worker):
         future.add_done_callback(partial(self._finish, subscription, delivery))
         return None
 
-    def _finish(self, subscription: Subscription, delivery: Delivery, future: Future[None]) -> None:
+    def _finish(self, subscription: Subscription, delivery: Delivery, future: Handling) -> None:
         try:
+            if future.cancelled():
+                raise CancelledError  # asyncio's own is not an `Exception`.
             future.result()
             subscription.acknowledge(delivery)
         except Exception as error:

@@ -77,7 +77,8 @@ class Worker:
             except Exception as error:
                 failures += 1
                 pause = self._report(error, failures)
-            stopping.wait(pause)
+            if pause:
+                stopping.wait(pause)
 
     def _report(self, error: Exception, failures: int) -> float:
         """Log the 1st, 2nd, 4th, 8th... failure, and return the seconds to wait."""

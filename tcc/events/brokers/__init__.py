@@ -1,8 +1,9 @@
 """The broker interface that events and queue branches use, and the choice between its two implementations."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tcc import arguments
 from tcc.environment import read_secret
@@ -55,6 +56,9 @@ class Subscription(Protocol):
     def receive(self, timeout: float) -> list[Delivery]:
         """Return the next messages in queue order. Call it at least once a second, or they may go to others."""
 
+    def push_to(self, take: Callable[[list[Delivery]], None]) -> None:
+        """Let a broker that has an event loop give the messages to `take` there, instead of through `receive`."""
+
     def acknowledge(self, delivery: Delivery) -> None:
         """Remove the message from the queue. Any thread may call this; if it is lost, the message comes again."""
 
@@ -77,8 +81,20 @@ class Broker(Protocol):
     def close(self) -> None: ...
 
 
-def open_broker(url: str | None = None) -> Broker:
-    """Open the broker at the URL, or else at `TCC_BROKER`, or else the embedded one in the working directory."""
+@runtime_checkable
+class AsyncBroker(Broker, Protocol):
+    """A broker that can also be awaited, on the loop that it was opened with."""
+
+    async def publish_async(self, messages: Sequence[Message]) -> list[str | None]: ...
+
+    async def close_async(self) -> None: ...
+
+
+def open_broker(url: str | None = None, loop: asyncio.AbstractEventLoop | None = None) -> Broker:
+    """Open the broker at the URL, or else at `TCC_BROKER`, or else the embedded one in the working directory.
+
+    A broker that needs an event loop uses `loop`, or else one of its own. Call no blocking method on that loop.
+    """
     arguments.require_text(broker=url)
     url = (url or read_secret("TCC_BROKER") or DEFAULT_BROKER).strip()
     if url.startswith("sqlite:///"):
@@ -91,4 +107,4 @@ def open_broker(url: str | None = None) -> Broker:
         from tcc.events.brokers.amqp import AMQPBroker
     except ImportError:
         raise BrokerURLError("pika is not installed; it comes with the toolkit's extra [amqp]") from None
-    return AMQPBroker(url)
+    return AMQPBroker(url, loop)

@@ -1,4 +1,4 @@
-"""RabbitMQ, through pika on an event loop of its own."""
+"""RabbitMQ, through pika on an event loop."""
 
 import asyncio
 import concurrent.futures
@@ -7,7 +7,7 @@ import logging
 import queue as queues
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -30,10 +30,11 @@ if not (_pika_log := logging.getLogger("pika")).level:
 
 
 class AMQPBroker:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._parameters = read_url(url)
         self._starting = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._connecting = asyncio.Lock()
+        self._loop = self._given_loop = loop
         self._publisher: Publisher | None = None
 
     def declare(self, queue: Queue) -> None:
@@ -42,15 +43,25 @@ class AMQPBroker:
     def publish(self, messages: Sequence[Message]) -> list[str | None]:
         return self.run(self._publish(messages))
 
+    async def publish_async(self, messages: Sequence[Message]) -> list[str | None]:
+        try:
+            return await _in_time(self._publish(messages))
+        except Exception as error:
+            raise self._unavailable(error) from None
+
     def subscribe(self, queue: Queue) -> "_Subscription":
         return self.run(self._subscribe(queue))
 
     def close(self) -> None:
         with self._starting:
-            loop, self._loop = self._loop, None
+            loop, self._loop = self._loop, self._given_loop
         if loop is not None:
-            asyncio.run_coroutine_threadsafe(self._drop(self._publisher), loop).result()
-            loop.call_soon_threadsafe(loop.stop)
+            asyncio.run_coroutine_threadsafe(self.close_async(), loop).result()
+            if loop is not self._given_loop:
+                loop.call_soon_threadsafe(loop.stop)
+
+    async def close_async(self) -> None:
+        await self._drop(self._publisher)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         with self._starting:
@@ -61,9 +72,12 @@ class AMQPBroker:
         try:
             return future.result()
         except (Exception, concurrent.futures.CancelledError) as error:
-            # Whatever is waiting fails with the cause of the closure, which can be of any class.
-            address = f"{self._parameters.host}:{self._parameters.port}"
-            raise BrokerUnavailable(f"the broker at {address}: {str(error) or repr(error)}") from None
+            raise self._unavailable(error) from None
+
+    def _unavailable(self, error: BaseException) -> BrokerUnavailable:
+        """Whatever is waiting fails with the cause of the closure, which can be of any class."""
+        address = f"{self._parameters.host}:{self._parameters.port}"
+        return BrokerUnavailable(f"the broker at {address}: {str(error) or repr(error)}")
 
     @contextlib.asynccontextmanager
     async def _new_link(self) -> AsyncIterator[Link]:
@@ -122,6 +136,7 @@ class _Subscription:
         self._link = link
         self._loop = asyncio.get_running_loop()
         self._arrived: queues.SimpleQueue[list[Delivery]] = queues.SimpleQueue()
+        self._take: Callable[[list[Delivery]], None] = self._arrived.put
         self._arriving: list[Delivery] = []
         self._handled: deque[int] = deque()  # The tags to acknowledge.
         self._is_acknowledging = self._is_cancelled = False
@@ -164,6 +179,14 @@ class _Subscription:
             deliveries += self._arrived.get()
         return deliveries
 
+    def push_to(self, take: Callable[[list[Delivery]], None]) -> None:
+        async def switch() -> None:
+            self._take = take
+            while not self._arrived.empty():
+                take(self._arrived.get())
+
+        self._broker.run(switch())
+
     def acknowledge(self, delivery: Delivery) -> None:
         self._handled.append(delivery.tag)
         if not self._is_acknowledging:
@@ -184,7 +207,7 @@ class _Subscription:
 
     def _hand_over(self) -> None:
         deliveries, self._arriving = self._arriving, []
-        self._arrived.put(deliveries)
+        self._take(deliveries)
 
     def _send_acknowledgements(self) -> None:
         """One frame covers the oldest messages, up to the first that is still being handled."""

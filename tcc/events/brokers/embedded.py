@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -133,6 +133,9 @@ class _Subscription:
             if time.monotonic() >= deadline:
                 return []
             time.sleep(_POLL_SECONDS)
+
+    def push_to(self, take: Callable[[list[Delivery]], None]) -> None:
+        """Only `receive` finds messages here."""
 
     def acknowledge(self, delivery: Delivery) -> None:
         self._handled.append(delivery.tag)

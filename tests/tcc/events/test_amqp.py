@@ -66,6 +66,31 @@ def test_an_acknowledgement_never_covers_a_message_that_is_still_being_handled(s
     second.close()
 
 
+def test_a_broker_on_the_callers_loop_pushes_messages_there_in_order(service):
+    async def main():
+        loop, pushed = asyncio.get_running_loop(), []
+        broker = open_broker(service.broker_url, loop)
+        subscription = await asyncio.to_thread(broker.subscribe, Queue("work", ("t",)))
+
+        async def publish(*ids):
+            assert await broker.publish_async([Message(id, "t", b"") for id in ids]) == [None] * len(ids)
+
+        def take(deliveries):
+            pushed.extend((delivery.message.id, asyncio.get_running_loop()) for delivery in deliveries)
+
+        await publish("a", "b")
+        await asyncio.to_thread(subscription.push_to, take)
+        await publish("c")
+        await asyncio.to_thread(wait_until, lambda: len(pushed) == 3)
+        assert pushed == [(id, loop) for id in "abc"]
+        await asyncio.to_thread(subscription.close)
+        await asyncio.to_thread(broker.close)  # It must not stop a loop that it was given.
+        await publish("d")
+        await broker.close_async()
+
+    asyncio.run(main())
+
+
 def test_a_message_whose_headers_cannot_be_read_is_kept(service):
     async def publish(headers):
         async with await aio_pika.connect(service.broker_url) as connection:
