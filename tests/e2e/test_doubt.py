@@ -59,8 +59,10 @@ class TestStepThatCannotBeUndone:
         self, coordinator, recorder, step, stuck, answer, state
     ):
         recorder.script("/payout/action", 504)
+        # With no further call, since one that is in flight would leave a refusal in doubt.
+        payout = step("payout", compensate=None, retry={"stuck_after": 1, "interval": 60})
 
-        id, error = stuck([step("debit"), step("payout", compensate=None)], "payout")
+        id, error = stuck([step("debit"), payout], "payout")
 
         assert "`complete`" in error
         with pytest.raises(RequestError, match="may have taken effect"):
