@@ -144,6 +144,22 @@ class Adoption:
         return branch is not None and branch.progress.started_at is not None
 
 
+def may_have_committed_elsewhere(mode: Mode, inquiry: Inquiry, rows: dict[str, BarrierRow]) -> bool:
+    """Whether a TCC is about to abort, although a branch that was added in the lost time may have been confirmed."""
+    transaction = mode.transaction
+    names = {branch.name for branch in transaction.user_branches()}
+    if mode.forward == ACTION or not names <= rows.keys() or {row.state for row in rows.values()} != {"tried"}:
+        return False
+    has_lost_child = any(child not in names for row in rows.values() for child in row.children)
+    return has_lost_child or (has_expired_open(mode) and (inquiry.follows_loss or rows.keys() != names))
+
+
+def has_expired_open(mode: Mode) -> bool:
+    """Whether the timeout has passed before the caller asked for the commit."""
+    record, deadline = mode.record, mode.deadline()
+    return mode.transaction.open and record.is_undecided and deadline is not None and deadline <= record.now
+
+
 def drop_reached(record: Record, inquiry: Inquiry) -> None:
     """Forgets the unreached steps that the saga has now called, and so knows of."""
     if not inquiry.unreached:

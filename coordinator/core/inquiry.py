@@ -9,10 +9,10 @@ from msgspec import Raw, structs
 
 from coordinator.core import adoption, calls, operations
 from coordinator.core.askable import QUESTION_PREFIX, question_plans
-from coordinator.core.commands import Command, Resolve, RetryNow, Signal
+from coordinator.core.commands import AddBranch, Command, NoteCopy, Resolve, RetryNow, Signal
 from coordinator.core.events import Event, Reply
 from coordinator.core.mode import Mode
-from coordinator.core.model import ABSENT, Branch, Inquiry, Plan, Transaction
+from coordinator.core.model import ABSENT, DEFAULT_CALL_TIMEOUT, Branch, Inquiry, Plan, Problem, Transaction
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import BranchState, State
@@ -26,34 +26,45 @@ _ADVICE = (
     "the store may have been restored, so the transaction waits until this participant says what it holds."
     " Bring it back or repair its address; or `resolve` this question to go on without its answer"
 )
+_NO_PROOF = Problem(
+    "restored",
+    "the store has lost writes, and a branch that this record lacks may have been confirmed."
+    " Run `tcc reconcile --apply` with every participant; or `resolve` this question if it never committed",
+)
 _decode_answer = msgspec.json.Decoder(Answer).decode
 
 
 class StillAsking(RequestError):
     """A command has come before the participants' answers."""
 
-    def __init__(self, unanswered: Branch | None) -> None:
+    def __init__(self, unanswered: Branch | None, awaits_proof: bool) -> None:
         detail = "the coordinator is asking the participants what they hold"
         if unanswered:
             is_sent = unanswered.progress.attempts > unanswered.progress.data["after_attempt"]
             detail = f"the question {unanswered.name!r} has no answer; {_ADVICE if is_sent else _NOT_SENT}"
+            detail = _NO_PROOF.detail if awaits_proof else detail
         super().__init__(503, "asking", detail)
         self.is_overdue = unanswered is not None
 
 
-def after_gap(rules: Rules, ended_at: float, now: float) -> Rules:
+def after_gap(rules: Rules, ended_at: float, lost_at: float, now: float) -> Rules:
     """Returns the rules to go on with. They ask the participants, unless nothing can have been forgotten."""
     transaction, earlier = rules.transaction, rules.transaction.inquiry
     if (earlier.asked_at if earlier else transaction.created_at) >= ended_at or not _has_choices(transaction):
         return rules
-    if not (plans := question_plans(rules.mode)):
+    if not question_plans(rules.mode):
         return rules
-    rules.record.now = now
-    rules.record.update(inquiry=structs.replace(earlier or Inquiry(), asked_at=max(now, ended_at), is_open=True))
+    inquiry = transaction.inquiry = earlier or Inquiry()
+    inquiry.asked_at, rules.record.now = max(now, ended_at), now
+    inquiry.follows_loss |= transaction.created_at < lost_at
     asking = InquiryRules(rules.mode)
-    for plan in plans:
-        asking.ask(plan)
+    asking.ask_all(calls_end_at(lost_at))
     return asking
+
+
+def calls_end_at(lost_at: float) -> float:
+    """Returns when the calls of the lost time have arrived. An earlier question could overtake a confirm."""
+    return lost_at + DEFAULT_CALL_TIMEOUT
 
 
 def _has_choices(transaction: Transaction) -> bool:
@@ -82,10 +93,19 @@ class InquiryRules(Rules):
         """Whether every open question is on its first way there or back, so that a command may wait for them."""
         return self.is_asking and not any(map(self._is_overdue, self._questions()))
 
+    def ask_all(self, not_before: float) -> None:
+        self._inquiry.is_open = True
+        self.record.update(inquiry=self._inquiry)
+        for plan in question_plans(self.mode):
+            self.ask(structs.replace(plan, not_before=not_before if not_before > self.record.now else None))
+
     def ask(self, plan: Plan) -> None:
         record = self.record
         if question := self.transaction.branches.get(plan.name):
-            record.replan(question, url=plan.url, headers=plan.headers, operations=plan.operations)
+            not_before = plan.not_before or question.plan.not_before
+            changes = {"url": plan.url, "headers": plan.headers, "operations": plan.operations}
+            if structs.replace(question.plan, not_before=not_before, **changes) != question.plan:
+                record.replan(question, not_before=not_before, **changes)
         else:
             question = record.add(plan)
         record.begin(question, ROWS)
@@ -106,8 +126,11 @@ class InquiryRules(Rules):
                     self.ask(plan)
         elif isinstance(event, Signal) and not self.expects_answers:
             super().apply(event, now)  # It is only kept, so that a participant that is down loses no webhook.
-        elif isinstance(event, Command) and self.is_asking:
-            raise StillAsking(next(filter(self._is_overdue, self._questions()), None))
+        elif isinstance(event, AddBranch) and event.plan.parent and self.is_asking:
+            # Waiting parents could hold every thread of their service, which then could not answer the question.
+            raise RequestError(409, "parent_not_trying", "the coordinator will send the parent's try again", "parent")
+        elif isinstance(event, Command) and self.is_asking and not isinstance(event, NoteCopy):
+            raise StillAsking(next(filter(self._is_overdue, self._questions()), None), self._inquiry.awaits_proof)
         else:
             super().apply(event, now)
 
@@ -117,6 +140,9 @@ class InquiryRules(Rules):
         for question in self._due_questions():
             if question.progress.queued:
                 self._time_out_queued(question)
+        if self._must_ask_at_timeout():
+            self._inquiry.asked_at = now
+            self.ask_all(now)
         if self.is_asking and not self._questions():
             self._conclude()
         if not self.is_asking:
@@ -183,6 +209,7 @@ class InquiryRules(Rules):
                 self._inquiry.unreached, self._inquiry.conditions = [], {}
             self.record.succeed(question, Reply(Outcome.DONE))
             self.record.audit("resolve", question.name, note)
+            self.record.hurry([one.name for one in self._questions()])
 
     def _conclude(self) -> None:
         record, inquiry, rows = self.record, self._inquiry, dict[str, BarrierRow]()
@@ -193,11 +220,30 @@ class InquiryRules(Rules):
                     rows |= {row.branch: row for row in _decode_answer(page).rows if row.run == self.transaction.run}
                     answered.add(branch.plan.url or "")
                 record.edit(branch).data = None
+        record.extend_deadline(inquiry.asked_at, record.now)
+        inquiry.awaits_proof = adoption.may_have_committed_elsewhere(self.mode, inquiry, rows)
+        if inquiry.awaits_proof:
+            self._await_proof()
+            return
         replies = {name: msgspec.json.decode(reply, type=Reply) for name, reply in inquiry.replies.items()}
         inquiry.is_open, inquiry.replies = False, {}
         record.update(inquiry=inquiry)
-        record.extend_deadline(inquiry.asked_at, record.now)
         adoption.Adoption(self.mode, inquiry, rows, answered, self._replied, self._hand_to_mode).run(replies)
+
+    def _await_proof(self) -> None:
+        """Asks again and again. `reconcile` asks all participants, and ends the branches as those prove."""
+        record = self.record
+        self.ask_all(record.now)
+        for question in self._questions():
+            record.wait(question, record.now + self.transaction.retry.max_interval)
+            record.mark_stuck(question)
+            record.note_problem(question, _NO_PROOF)
+
+    def _must_ask_at_timeout(self) -> bool:
+        """Whether an open transaction was asked about in time, and its caller has not come back since the loss."""
+        inquiry = self._inquiry
+        may_lack_branches = (inquiry.follows_loss or inquiry.went_back) and not self.is_asking
+        return may_lack_branches and adoption.has_expired_open(self.mode)
 
     def _questions(self) -> list[Branch]:
         """Returns the questions that have no answer yet."""
@@ -210,6 +256,8 @@ class InquiryRules(Rules):
     def _is_overdue(self, question: Branch) -> bool:
         """Whether a call has failed, has been put off because its host is paused or full, or finds no sender."""
         progress = question.progress
+        if self._inquiry.awaits_proof:
+            return True
         if progress.sender or progress.queued:
             return bool(progress.failures)
         is_unsent = progress.next_at is not None and progress.next_at + UNSENT_SECONDS <= self.record.now

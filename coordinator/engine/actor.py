@@ -87,6 +87,10 @@ class Actor:
     def has_callers(self) -> bool:
         return bool(self._all_requests())
 
+    @property
+    def _predates_gap(self) -> bool:
+        return self._gap_ended_at < self._continuity.gap_ended_at
+
     def add(self, request: PendingRequest) -> None:
         self._requests.append(request)
         self._schedule()
@@ -135,7 +139,7 @@ class Actor:
                     request.fail(
                         errors.unavailable("the database does not answer" if self.weight else "memory is short")
                     )
-        elif self._gap_ended_at < self._continuity.gap_ended_at:
+        elif self._predates_gap:
             self._schedule()
         elif self._unsaved_events:
             self._schedule()
@@ -162,7 +166,7 @@ class Actor:
             if self.builder is None and not self._is_outdated and self._requests and (new := self._requests[0].create):
                 # No read comes first: if the id is taken, the insert fails and the stored transaction is loaded.
                 self.builder = WriteBuilder(rules_for(new), None, Layout())
-            if self.builder is None or self._is_outdated or self._gap_ended_at < self._continuity.gap_ended_at:
+            if self.builder is None or self._is_outdated or self._predates_gap:
                 self.load()
             else:
                 self._decide(self.builder, must_write)
@@ -333,7 +337,8 @@ class Actor:
             self._continuity.note_loss()
         if self._gap_ended_at < (gap_ended_at := self._continuity.gap_ended_at):
             self._requests, self.waiting = self.waiting + self._requests, []  # Their changes may have been lost.
-        self._gap_ended_at, rules = gap_ended_at, inquiry.after_gap(rules, gap_ended_at, self._context.clock.now())
+        self._gap_ended_at = gap_ended_at
+        rules = inquiry.after_gap(rules, gap_ended_at, self._continuity.lost_at, self._context.clock.now())
         self.builder = WriteBuilder(rules, row, loaded.layout)
         self._owner.resize(self, loaded.layout.size)
         if self._run not in (None, row.run):  # It was purged and its id was used again, so nothing in memory applies.

@@ -1,10 +1,9 @@
 """Since when the store is known to have moved only forward. Older undecided transactions ask their participants.
 
 A store can be restored unseen whenever no coordinator watches it. So a gap ends when this node starts, unless it sees
-an older node at work; when the store comes back after a failure; and when the store has lost a write of this node.
+an older node at work; when the store comes back after a failure; and when the store has lost a node's write.
 """
 
-import math
 from collections.abc import Callable, Mapping
 
 from coordinator.engine.observers import log
@@ -16,38 +15,43 @@ _ROUNDING_SECONDS = 0.001
 class Continuity:
     """The store's threads call the methods. Each attribute is replaced whole, so the loop may read it."""
 
-    def __init__(self, now: Callable[[], float], restarts: Callable[[], int]) -> None:
+    def __init__(self, node: str, now: Callable[[], float], restarts: Callable[[], int]) -> None:
         self.gap_ended_at = 0.0
         self.watching_since = 0.0  # This node's own part of that time, which it announces as its start.
         self.last_beat = 0.0
-        self.lost_at = -math.inf  # When the store was last seen to have lost writes.
-        self._now = now
+        self.lost_at = 0.0  # When some node last saw that the store had lost writes.
+        self._node, self._now = node, now
         self._restarts, self._restarts_seen = restarts, restarts()
         self._was_cut_off = False
         self._first_seen: Mapping[str, Node] = {}
 
-    def before_beat(self, node: str, stored: Mapping[str, Node]) -> None:
+    def before_beat(self, stored: Mapping[str, Node]) -> None:
         """Takes the nodes as the store has them, before this one's heartbeat overwrites its last."""
         now = self._now()
         if not self.watching_since:
             self.gap_ended_at = self.watching_since = now
             self._first_seen = stored
-        self.check(self.last_beat, stored[node].seen_at if node in stored else None)
+        self.check(self.last_beat, stored)
         # A backup holds nodes that look alive. Only a heartbeat that moves proves that one is.
         for id, first in self._first_seen.items():
             if id in stored and stored[id].seen_at > first.seen_at:
-                self.gap_ended_at = min(self.gap_ended_at, stored[id].started_at)
+                self.gap_ended_at = min(self.gap_ended_at, max(stored[id].started_at, self.lost_at))
         if now > self.watching_since + LEASE_SECONDS:
             self._first_seen = {}
 
-    def check(self, written: float, stored: float | None) -> None:
-        """Compares the heartbeat that this node had written before a read with the one that it read."""
+    def check(self, written: float, stored: Mapping[str, Node]) -> None:
+        """Compares the heartbeat that this node had written before a read with the nodes that it read."""
         if (restarts := self._restarts()) != self._restarts_seen:  # One shard may have been restored alone.
             self._end_gap()
             self._restarts_seen = restarts
-        if written and stored is not None and stored < written - _ROUNDING_SECONDS:
+        if (lost_at := max((node.lost_at for node in stored.values()), default=0.0)) > self.lost_at:
+            self.lost_at, self.gap_ended_at = lost_at, max(self.gap_ended_at, lost_at)
+        own = stored.get(self._node)
+        # If another node has removed this one as dead, that node's heartbeat is the later one.
+        latest = own.seen_at if own else max((node.seen_at for node in stored.values()), default=0.0)
+        if latest < written - _ROUNDING_SECONDS:
             self.note_loss()
-        elif self._was_cut_off or (written and stored is None):
+        elif self._was_cut_off or (written and not own):
             self._end_gap()
 
     def note_failure(self) -> None:

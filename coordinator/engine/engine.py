@@ -67,7 +67,7 @@ class Engine:
         writer = Writer(store, async_store, observers, lambda: self.recovery.claim_due())
         loader: Batcher[Wanted, Load | Exception] = Batcher(partial(offload, self._load_batch))
         self.large_reads = asyncio.Lock()  # Held while a large transaction is read for a caller.
-        continuity = Continuity(clock.now, lambda: store.restarts)
+        continuity = Continuity(node, clock.now, lambda: store.restarts)
         self._context = Context(
             node, self.loop, clock, store, offload, loader, writer, self.dispatcher, supervisor, continuity
         )
@@ -171,6 +171,7 @@ class Engine:
         continuity = self.continuity
         last_beat, found = continuity.last_beat, sizes.load_within(self.store, wanted)
         # Read after the rows, so that a node which has only just started is not counted as dead.
-        silences = nodes.silences(self.store, now := self.clock.now())
-        continuity.check(last_beat, now - silences[self.node] if self.node in silences else None)
+        now, stored = self.clock.now(), {one.name: one.value for one in self.store.list_documents(nodes.NODES)}
+        continuity.check(last_beat, stored)
+        silences = {id: now - node.seen_at for id, node in stored.items()}
         return [(loaded, silences) for loaded in found]

@@ -7,6 +7,7 @@ import socket
 from coordinator.core import runs
 from coordinator.engine.context import Context
 from coordinator.store import claims, keys, nodes, suspects
+from coordinator.store.documents import ABSENT
 from coordinator.store.presence import TOKENS
 
 HEARTBEAT_SECONDS = 1.0
@@ -80,11 +81,15 @@ class Membership:
         store, continuity = context.store, context.continuity
         context.clock.follow(store.now)
         self.origin = self.origin or keys.shared_key(store, "origin")[: runs.ORIGIN_DIGITS]
-        continuity.before_beat(context.node, {one.name: one.value for one in store.list_documents(nodes.NODES)})
-        now = context.clock.now()
-        nodes.announce(store, nodes.Node(context.node, self._name, continuity.watching_since, now))
-        continuity.last_beat = now
-        return now
+        while True:
+            stored = store.list_documents(nodes.NODES)
+            continuity.before_beat({one.name: one.value for one in stored})
+            now = context.clock.now()
+            node = nodes.Node(context.node, self._name, continuity.watching_since, now, continuity.lost_at)
+            # If the store goes back between the read and the write, the old heartbeat is the only sign of it.
+            if nodes.announce(store, node, next((one.version for one in stored if one.name == node.id), ABSENT)):
+                continuity.last_beat = now
+                return now
 
     def _has_closed(self, node: str, now: float) -> bool:
         if now - self._token_changed_at <= nodes.LEASE_SECONDS:  # What closed our connection closed the others' too.

@@ -38,9 +38,9 @@ class Undo(Mode):
         calls.after_decision(self.record, branch, reply, delay)
 
 
-def undo_id(original: Transaction) -> str:
+def undo_id(run: str) -> str:
     """One id per run, so that the store's key allows at most one undo."""
-    return f"undo-{original.run}"
+    return f"undo-{run}"
 
 
 def undo_of(original: Mode, run: str, now: float) -> Transaction:
@@ -59,7 +59,7 @@ def undo_of(original: Mode, run: str, now: float) -> Transaction:
         progress.data, progress.gives_receipts = old.data, old.gives_receipts
         branches[branch.name] = Branch(structs.replace(original.undo_plan(branch), not_before=None), progress)
     return Transaction(
-        undo_id(source),
+        undo_id(source.run),
         run,
         "undo",
         now,

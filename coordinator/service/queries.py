@@ -64,7 +64,7 @@ def is_undoable(transaction: Transaction | views.Summary) -> bool:
 
 def undos(store: Store, transactions: list[Transaction]) -> dict[str, str]:
     """Maps the id of each transaction that has an undo, finished or not, to the id of that undo."""
-    originals = {undo.undo_id(one): one.id for one in transactions if is_undoable(one)}
+    originals = {undo.undo_id(one.run): one.id for one in transactions if is_undoable(one)}
     return {originals[id]: id for id in store.versions(list(originals))} if originals else {}
 
 

@@ -8,6 +8,7 @@ from coordinator.core import runs
 from coordinator.core.model import Transaction
 from coordinator.engine.engine import Engine
 from coordinator.service import destinations, long_steps
+from tcc.errors import RequestError
 
 LONG_INPUTS_LENGTH = 4000  # More expressions than this are compiled off the loop.
 
@@ -31,6 +32,8 @@ def new_run() -> str:
 async def accept(engine: Engine, submission: Submission) -> Transaction:
     """Checks the addresses and the order of the steps, and returns the transaction, ready to be stored."""
     new = submission.transaction
+    if new.id.startswith((f"undo-{engine.origin}", f"reconcile-{engine.origin}")):
+        raise RequestError(400, "invalid", "Ids of this form are kept for undos and settlements.", "id")
     new.run, new.created_at = runs.name_run(engine.origin, new, new_run()), engine.clock.now()
     new.deadline = submission.timeout and new.created_at + submission.timeout
     if new.deadline and submission.is_default_timeout:

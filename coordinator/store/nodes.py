@@ -17,6 +17,7 @@ class Node(Struct):
     name: str
     started_at: float
     seen_at: float
+    lost_at: float = 0.0  # When the store was last seen to have lost writes.
 
 
 class Pause(Struct):
@@ -26,8 +27,8 @@ class Pause(Struct):
 NODES, PAUSES = Kind("node", Node, is_advisory=True), Kind("pause", Pause)
 
 
-def announce(store: Store, node: Node) -> None:
-    store.put_document(NODES, node.id, node, None)
+def announce(store: Store, node: Node, version: int | None = None) -> bool:
+    return store.put_document(NODES, node.id, node, version)
 
 
 def live(store: Store, now: float) -> list[Node]:

@@ -154,8 +154,6 @@ class Stage(Cluster):
         """While a handler waits for a child it may hold its database's locks, so only its children get through."""
         if not self._handling:
             return self._arrivals[0] if self._arrivals else None
-        if question := next((one for one in self._arrivals if one.request.operation in QUESTIONS), None):
-            return question
         parent = self._handling[-1].request
         if self._handling[-1].sent.is_function:  # It waits for a transaction that it has started.
             busy = {handled.request.transaction.run for handled in self._handling}
@@ -170,9 +168,8 @@ class Stage(Cluster):
         request, sent, answered, _ = arrival
         if request.operation in QUESTIONS:
             if not answered.done():
-                # A handler that waits may hold its database. The kit never restores its store, so no answer is needed.
                 with self._surroundings(request):
-                    answered.set_result(None if self._handling else self.mounts.answer_question(request))
+                    answered.set_result(self.mounts.answer_question(request))
             return
         self._handling.append(arrival)
         try:

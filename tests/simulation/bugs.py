@@ -181,7 +181,7 @@ def retry_ends_a_sleep(has_expired, record, branch):
 
 
 @bug(inquiry, "after_gap", "restore:")
-def a_restored_store_is_believed(after_gap, rules, ended_at, now):
+def a_restored_store_is_believed(after_gap, rules, ended_at, lost_at, now):
     return rules
 
 

@@ -41,8 +41,10 @@ def _check_run(world, transfer, record, branches, finding):
         return
     is_true = is_whole if record.state is State.COMMITTED else is_nothing and record.state in FINISHED
     # A copy that lacks a branch of an open transaction does not know whom to ask. That has to be loud.
+    # If a coordinator has seen the loss, it must at least undo nothing.
     copy = world.backup.get(transfer.id)
     lacked_branches = transfer.kind == "open" and copy and not copy.branches.keys() >= branches.keys()
+    world.check(world.stops or is_whole or is_nothing or record.stuck, *subject, "although the loss was seen")
     world.check(is_true or (lacked_branches and (finding or record.stuck)), *subject)
     world.check(not (is_true and finding), *subject, "and yet was found:", finding)
 

@@ -1,6 +1,7 @@
 """One run in which the store goes back to an earlier copy, with its coordinators stopped or still running.
 
-Calls that are on their way at that moment are cut off: nobody could know of one that arrives after the questions.
+Calls that are on their way still arrive if the coordinators run on. If those are stopped, the calls are cut off:
+the next coordinators cannot tell the restore from a restart, and do not wait.
 """
 
 import asyncio
@@ -61,7 +62,7 @@ class RestoreWorld(Cluster):
         self.others = None  # Answers for the hosts that are no banks.
         self.reader = SimulatedStore(self.store, lambda: Commit.DONE)
         self._trace, self._violation = trace, violation
-        self._restores, self.down = 0, None
+        self.stops, self.down = 0, None
         self._is_prepared = self._is_store_away = self._is_stopped = False
 
     def play(self):
@@ -125,7 +126,8 @@ class RestoreWorld(Cluster):
         self._is_stopped = True
         for node in list(self.nodes):
             node.crash()
-        self._go_back(copy)
+        self.stops += 1
+        self.go_back(copy)
         await asyncio.sleep(self.chance.choice([0, 5, 100]) if seconds is None else seconds)
         self._is_stopped = False
         for _ in range(self.weather.nodes):
@@ -135,14 +137,13 @@ class RestoreWorld(Cluster):
     async def restore_under_them(self, copy):
         self._is_store_away = True
         await self.wait(self.chance.choice([0, 2, 9]))
-        self._go_back(copy)
+        self.go_back(copy)
         self._is_store_away = False
         self.counts["restore under a coordinator"] += 1
 
-    def _go_back(self, copy):
+    def go_back(self, copy):
         self.note("operator", "restores the backup")
         self.store.sqlite.deserialize(copy)
-        self._restores += 1
         self.keep_ticking()
 
     async def wait(self, seconds):
@@ -169,7 +170,7 @@ class RestoreWorld(Cluster):
             self.note("operator", "finds", finding)
             self.counts[f"found {finding['kind']}: {finding['action'] or finding['status']}"] += 1
         self.check(len({one["run"] for one in findings}) == len(findings), "found twice:", findings)
-        if any(finding["status"] == "settling" for finding in findings):
+        if any(finding["settled_by"] for finding in findings):
             await self.wait_for_the_end()
         return findings
 
@@ -188,10 +189,10 @@ class RestoreWorld(Cluster):
 
     async def call(self, node, request):
         bank, _, name = request.url.removeprefix("http://").partition("/bank/")
-        restores, subject = self._restores, f"{name} of {request.transaction.id}/{request.branch.name} at {bank}"
+        stops, subject = self.stops, f"{name} of {request.transaction.id}/{request.branch.name} at {bank}"
 
         async def deliver():
-            if restores != self._restores:
+            if stops != self.stops:
                 raise CallFailed("broken connection", "cut off")
             if bank not in self.banks.participants:
                 return self.others(request)

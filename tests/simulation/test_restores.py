@@ -7,7 +7,8 @@ from functools import wraps
 import pytest
 
 from coordinator.core.inquiry import InquiryRules
-from coordinator.store import shared_settings
+from coordinator.store import nodes, shared_settings
+from coordinator.testing.network import Passage
 from coordinator.transports import Response
 from tcc.participant import questions
 from tests.simulation.restores import URLS, RestoreWorld
@@ -91,6 +92,103 @@ async def test_a_half_confirmed_order_commits_long_after_its_timeout(world):
     view = await world.show()
     assert (view["state"], actions(view)) == ("committed", ["adopt"])
     assert world.effects() == {"a": ["try", "confirm"], "b": ["try", "confirm"]}
+
+
+async def commit_after_the_copy(world, passage):
+    """Returns a copy from before the commit. The timeout has passed, and each confirm has taken the passage."""
+    await world.post("", id="t", open=True, timeout=3, branches=[leg("a", NORTH), leg("b", SOUTH)])
+    copy, usual = world.store.sqlite.serialize(), world.weather.passage
+    await world.wait(2.5)
+    world.weather.passage = lambda: passage
+    await world.post("/t/commit", wait=1)
+    world.weather.passage = usual
+    return copy
+
+
+@pytest.mark.parametrize("then", ["runs on", "is replaced"])
+@story
+async def test_a_question_does_not_overtake_a_confirm_that_is_on_its_way(world, then):
+    world.go_back(await commit_after_the_copy(world, Passage(arrivals=(7,))))
+    if then == "is replaced":
+        world.nodes[0].engine.dispatcher.local_only = True  # It notices the loss, and leaves the asking to the next.
+        await world.wait(1.5)
+        world.nodes[0].crash()
+    await world.wait(20)
+    assert (await world.show())["state"] == "committed"
+
+
+@story
+async def test_a_coordinator_that_is_younger_than_the_copy_sees_the_loss(world):
+    await world.show("nothing")
+    copy = world.store.sqlite.serialize()
+    world.nodes[0].crash()
+    await world.wait(3)
+    world.go_back(copy)
+    await world.wait(2)
+    assert world.now() - 2 <= world.nodes[-1].engine.continuity.lost_at
+
+
+@story
+async def test_a_heartbeat_does_not_cover_up_a_restore(world, monkeypatch):
+    copies, announce = [await commit_after_the_copy(world, Passage())], nodes.announce
+
+    def restore_and_announce(*arguments):
+        while copies:
+            world.go_back(copies.pop())
+        return announce(*arguments)
+
+    monkeypatch.setattr(nodes, "announce", restore_and_announce)
+    await world.wait(20)
+    view = await world.show()
+    assert (view["state"], actions(view)) == ("committed", ["adopt"])
+
+
+async def add_after_the_copy(world, added, commits):
+    """The copy lacks the second branch. If the transaction commits, only that branch is confirmed."""
+    await world.post("", id="t", open=True, timeout=30, branches=[leg("a", NORTH)])
+    copy = world.store.sqlite.serialize()
+    await world.post("/t/branches", **leg(added, SOUTH))
+    if added == "a.child":
+        rows = world.banks.participants["north"].backend.rows
+        rows |= {key: row._replace(children=f"a.child{row.children}") for key, row in rows.items()}
+    world.down = "north"
+    await (world.post("/t/commit") if commits else world.wait(0))
+    await world.wait(3)
+    await (world.restore_while_stopped(copy, 0) if added == "a.child" else world.restore_under_them(copy))
+    world.down = None
+
+
+@pytest.mark.parametrize("added", ["b", "a.child"])
+@pytest.mark.parametrize(("state", "ending"), [("committed", "confirm"), ("aborted", "cancel")])
+@story
+async def test_a_record_that_may_lack_a_confirmed_branch_waits_for_reconcile(world, added, state, ending):
+    await add_after_the_copy(world, added, commits=state == "committed")
+    await world.wait(60)
+    view = await world.show()
+    assert (view["state"], view["stuck"], world.effects()["a"]) == ("running", True, ["try"])
+    assert "tcc reconcile" in view["questions"][0]["last_error"]
+    assert await world.found(NORTH, apply=True) == [("open_hold", "person", None)]
+    assert await world.found(*URLS, apply=True, no_others=state == "aborted") == [("open_hold", "settled", ending)]
+    await world.wait(60)
+    view = await world.show()
+    assert (view["state"], view["stuck"], await world.found(*URLS)) == (state, False, [])
+    assert world.effects() == {name: ["try", ending] for name in ("a", added)}
+
+
+@story
+async def test_a_person_can_let_a_record_that_may_lack_branches_go_on(world):
+    await add_after_the_copy(world, "b", commits=False)
+    await world.wait(60)
+    await world.post("/t/resolve", branch="@ask:a", note="its caller never committed")
+    await world.wait(5)
+    assert ((await world.show())["state"], world.effects()["a"]) == ("aborted", ["try", "cancel"])
+
+
+@story
+async def test_a_caller_can_go_on_with_its_open_transaction_after_a_loss(world):
+    await add_after_the_copy(world, "b", commits=False)
+    await world.post("/t/branches", **leg("b", SOUTH))
+    assert (await world.post("/t/commit"))[1]["state"] == "committed"
 
 
 @story
@@ -341,6 +439,25 @@ async def test_a_restored_participant_gets_its_confirm_again_and_its_lost_hold_i
     findings = {one["transaction_id"]: (one["kind"], one["status"]) for one in await world.reconcile(URLS, apply=True)}
     assert findings == {"t": ("open_hold", "settled"), "held": ("lost_hold", "person"), "paid": ("lost_hold", "person")}
     assert [row.state for row in rows.values()] == ["confirmed"]
+
+
+@story
+async def test_a_restored_participant_gets_the_compensation_of_an_undo_again(world):
+    rows = world.banks.participants["north"].backend.rows
+    await world.post("", id="t", mode="saga", branches=[leg("a", NORTH)])
+    copy = dict(rows)
+    await world.post("/t/undo")
+    rows.update(copy)
+    assert await world.found(*URLS, apply=True) == [("differs", "settled", "compensate")]
+    assert [row.state for row in rows.values()] == ["cancelled"]
+
+
+@story
+async def test_nobody_can_take_the_id_of_an_undo_or_a_settlement(world):
+    await world.post("", id="t", mode="saga", branches=[leg("a", NORTH)])
+    run = (await world.show())["run"]
+    for id, status in (f"undo-{run}", 400), (f"reconcile-{run}-1", 400), (f"undo-{'f' * 32}", 200):
+        assert (await world.post("", id=id, branches=[leg("a", NORTH)]))[0] == status
 
 
 @pytest.mark.parametrize("urls", [[NORTH], [NORTH, SOUTH], [SOUTH, NORTH]])

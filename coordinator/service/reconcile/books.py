@@ -5,12 +5,13 @@ from collections import defaultdict
 from msgspec import structs
 
 from coordinator.core.model import ABSENT, Branch, Plan, Progress, Transaction
+from coordinator.core.transitions import State
 from coordinator.modes import reconcile, undo
 from coordinator.service import queries
 from coordinator.service.reconcile import judge
 from coordinator.service.reconcile.judge import Books
 from coordinator.store.interface import Store
-from coordinator.store.values import IdPrefix, Loaded
+from coordinator.store.values import IdPrefix, Loaded, Row
 from tcc.errors import RequestError
 from tcc.questions import Run
 
@@ -18,8 +19,14 @@ LOADED_AT_ONCE = 10  # A transaction may hold megabytes.
 
 
 def states(store: Store, ids: list[str]) -> dict[tuple[str, str], str]:
-    """Returns the state of each transaction that exists, by id and run."""
-    return {(row.id, row.run): row.state for row in store.rows(list(dict.fromkeys(ids)))}
+    """Returns the state of each transaction that exists, by id and run. One that was undone counts as aborted."""
+    rows = store.rows(list(dict.fromkeys(ids)))
+    undone = store.versions([undo.undo_id(row.run) for row in rows if row.mode != "tcc"])
+    return {(row.id, row.run): State.ABORTED if undo.undo_id(row.run) in undone else _state(row) for row in rows}
+
+
+def _state(row: Row) -> str:
+    return judge.STUCK if row.stuck and row.state == State.RUNNING else row.state
 
 
 def read(store: Store, runs: list[Run]) -> dict[Run, Books]:
@@ -32,7 +39,7 @@ def read(store: Store, runs: list[Run]) -> dict[Run, Books]:
                 if books.stored.run != books.run:
                     continue
                 if queries.undos(store, [books.stored]):
-                    books.undo = queries.load(store, undo.undo_id(books.stored))
+                    books.undo = queries.load(store, undo.undo_id(books.run))
             settlements = store.find(IdPrefix(reconcile.id_prefix(one.run)), None)
             books.settlements = [queries.load(store, id) for id in settlements]
         except RequestError:  # It has just been purged; or it is damaged, and so shows as stuck.

@@ -16,6 +16,7 @@ from tcc.protocol import ACTION, CANCEL, COMPENSATE, CONFIRM, TRY, Outcome, form
 from tcc.questions import BarrierRow
 
 EVIDENCE_SHOWN = 20
+STUCK = "stuck"  # For the quick check, the state of an undecided transaction that is stuck.
 _BY_HAND = "settle it by hand"
 _NO_OTHERS = "name every participant, and add --no-others if there are no more"
 _PURGED = f"a participant has purged the rows of that time, which may have shown a confirm; {_BY_HAND}"
@@ -73,17 +74,21 @@ def is_suspect(row: BarrierRow, state: str | None, circumstances: Circumstances)
     """The quick check for every row of a scan. `state` is the store's, if it has the run."""
     if state is None:
         return row.is_hold or circumstances.may_have_lost(row)
+    if state == STUCK:
+        return row.is_hold and not row.is_saga  # Its record may be waiting for proof.
     if state == State.COMMITTED:
         return row.state != ("tried" if row.is_saga else "confirmed")
     return state == State.ABORTED and row.state != "cancelled"
 
 
 def judge(books: Books, circumstances: Circumstances) -> Verdict | None:
-    if not books.seen or any(one and one.state not in FINISHED for one in (books.stored, books.undo)):
+    # A record that waits for proof decides nothing meanwhile, so it is judged as if it were lost.
+    stored = None if books.stored and books.stored.inquiry and books.stored.inquiry.awaits_proof else books.stored
+    if not books.seen or any(one and one.state not in FINISHED for one in (stored, books.undo)):
         return None
     if books.conflicts:
         return _judge_conflicts(books)
-    verdict = _judge_stored(books, books.stored, circumstances) if books.stored else _judge_lost(books, circumstances)
+    verdict = _judge_stored(books, stored, circumstances) if stored else _judge_lost(books, circumstances)
     if verdict is None or verdict.action is None:
         return verdict
     for earlier in books.settlements:

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from coordinator import addresses
-from coordinator.core.model import DEFAULT_CALL_TIMEOUT, Branch, Transaction
+from coordinator.core import inquiry
+from coordinator.core.model import Branch, Transaction
 from coordinator.core.transitions import State
 from coordinator.engine.engine import Engine
 from coordinator.service import queries
@@ -74,7 +75,7 @@ async def _begin(engine: Engine, urls: list[str], command: Reconcile) -> _Positi
     if command.apply:
         await trail.record(engine, "reconcile", " ".join(new.urls), "with --no-others" if command.no_others else "")
         # A coordinator whose store has just gone back may still have confirms on their way.
-        await asyncio.sleep(max(engine.continuity.lost_at + DEFAULT_CALL_TIMEOUT - engine.clock.now(), 0))
+        await asyncio.sleep(max(inquiry.calls_end_at(engine.continuity.lost_at) - engine.clock.now(), 0))
     return _Position(new.started_at)
 
 

@@ -15,7 +15,7 @@ from tcc.sql import insert_if_absent
 
 T = TypeVar("T")
 
-# Coordinators of the first release use these tables too. Nodes, pauses and keys have no version, and are always at 1.
+# Coordinators of the first release use these tables too. Pauses and keys have no version, and are always at 1.
 _OWN_TABLES = {"machine": machines, "node": nodes, "pause": pauses, "key": keys}
 
 
@@ -91,5 +91,5 @@ def _latest_of_each(kind: Kind[Any]) -> Any:
 def _document(kind: Kind[T], row: Any) -> Document[T]:
     if kind.name in _OWN_TABLES:
         value = msgspec.convert(row, kind.type, from_attributes=True)
-        return Document(row.key, row.version if kind.keeps_history else 1, value)
+        return Document(row.key, getattr(row, "version", 1), value)
     return Document(row.key, row.version, msgspec.json.decode(row.data, type=kind.type))

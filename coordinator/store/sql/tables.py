@@ -74,6 +74,8 @@ nodes = Table(
     Column("name", Name(300), nullable=False),
     Column("started_at", Double, nullable=False),
     Column("seen_at", Double, nullable=False),
+    Column("lost_at", Double, nullable=False, server_default="0"),
+    Column("version", BigInteger, nullable=False, server_default="1"),
 )
 
 # One row for each lock that a transaction holds or waits for.

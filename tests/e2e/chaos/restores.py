@@ -86,6 +86,8 @@ def run(seed, count, say=lambda line: None, other_faults=True):
         _wait_for_the_end(cluster, count)
         say("tcc reconcile --apply")
         found = _reconcile(cluster, "--apply")
+        _wait_for_the_end(cluster, count)
+        found += _reconcile(cluster, "--apply", "--no-others")
         stuck = _wait_for_the_end(cluster, count)
         left = _reconcile(cluster)
         evidence, listed = collect(cluster, transfers, callers.answers), defaultdict(set)
@@ -104,7 +106,7 @@ def run(seed, count, say=lambda line: None, other_faults=True):
     counts.update(f"listed: {re.sub(r'[0-9]+', 'N', one['reason'])}" for one in left)
     forgotten = {entry.transfer for entry in evidence.journal} - evidence.states.keys()
     counts.update({"restores": restores, "transfers that the store forgot": len(forgotten), "stuck": len(stuck)})
-    return wrong, counts + Counter({"listed transfers that a person had to reverse": reversed_})
+    return wrong, counts + Counter(f"reversed by a person: {kind}" for kind in reversed_)
 
 
 def _wait_for_the_end(cluster, count):
@@ -157,14 +159,14 @@ def _judge(evidence, listed, stuck):
 
 
 def _reverse_by_hand(cluster, evidence, listed):
-    """A person takes back what stands of each listed transfer that is not whole. Returns how many there were."""
-    counters, count = Counters([bank.url for bank in cluster.banks]), 0
+    """A person takes back what stands of each listed transfer that is not whole. Returns their kinds."""
+    counters, kinds = Counters([bank.url for bank in cluster.banks]), []
     for transfer, legs in _standing(evidence):
-        if transfer.id in listed and set(legs.values()) not in ({"action"}, {"try confirm"}):
-            count += 1
+        if transfer.id in listed and set(legs.values()) not in ({"action"}, {"try confirm"}, {""}):
+            kinds.append(transfer.kind)
             for leg in filter(legs.get, legs):
                 counters.ask("cancel" if legs[leg] == "try" else "compensate", transfer, leg)
-    return count
+    return kinds
 
 
 @click.command()

@@ -4,6 +4,7 @@ MySQL commits each statement, so one that was cut short runs again. And a new st
 """
 
 from alembic import op
+from sqlalchemy import Column, Table, inspect
 
 from coordinator.store.sql.tables import metadata
 
@@ -14,3 +15,11 @@ def create_missing() -> None:
     for table in metadata.sorted_tables:
         for index in table.indexes:
             index.create(op.get_bind(), checkfirst=True)
+
+
+def add_missing_columns(table: Table) -> None:
+    present = {column["name"] for column in inspect(op.get_bind()).get_columns(table.name)}
+    for column in table.columns:
+        if column.name not in present:
+            default = column.server_default
+            op.add_column(table.name, Column(column.name, column.type, nullable=False, server_default=default))
