@@ -107,6 +107,12 @@ class Woken(Struct):
     """What the transaction waited for may be there now: a host is back, or a lock is free."""
 
 
+class Granted(Struct):
+    """The store has given this run its locks, without being asked."""
+
+    run: str
+
+
 class Stalled(Struct):
     """During this time the transaction waited for the coordinator: in a queue, or while the store was down."""
 
@@ -114,4 +120,4 @@ class Stalled(Struct):
     until: float
 
 
-Event = Replied | Lost | Deferred | Queued | Woken | Stalled
+Event = Replied | Lost | Deferred | Queued | Woken | Granted | Stalled

@@ -4,7 +4,19 @@ from typing import assert_never
 
 from coordinator.core import calls, doubt, sizes
 from coordinator.core.commands import Command
-from coordinator.core.events import Deferred, ErrorKind, Event, Lost, Queued, Replied, Reply, Stalled, Woken, no_answer
+from coordinator.core.events import (
+    Deferred,
+    ErrorKind,
+    Event,
+    Granted,
+    Lost,
+    Queued,
+    Replied,
+    Reply,
+    Stalled,
+    Woken,
+    no_answer,
+)
 from coordinator.core.mode import Mode
 from coordinator.core.model import LOCKS_BRANCH, Branch, Reason
 from coordinator.core.record import Call
@@ -39,6 +51,10 @@ class Rules:
                 if asking := record.in_flight.get(LOCKS_BRANCH):
                     record.wait(asking, now)  # The answer on its way may be older than the release.
                 record.hurry()
+            case Granted():
+                branch = self.transaction.branches.get(LOCKS_BRANCH)
+                if branch and branch.progress.operation and event.run == self.transaction.run:
+                    record.succeed(branch, Reply(Outcome.DONE))
             case Stalled():
                 record.extend_deadline(event.since, event.until)
             case _:

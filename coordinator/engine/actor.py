@@ -13,7 +13,7 @@ from typing import Protocol
 from coordinator import open_files
 from coordinator.core import inquiry, sizes
 from coordinator.core.commands import RetryNow
-from coordinator.core.events import Deferred, Event, Lost, Queued, Replied, Woken
+from coordinator.core.events import Deferred, Event, Granted, Lost, Queued, Replied, Woken
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
 from coordinator.engine import errors
@@ -27,7 +27,7 @@ from coordinator.store.interface import StoreFull, StoreUnavailable
 from coordinator.store.nodes import LEASE_SECONDS
 from coordinator.store.records import Layout
 from coordinator.store.sizes import Oversized
-from coordinator.store.values import WOKEN, Damaged, Loaded, Rejected, Result, Row, Saved, Write
+from coordinator.store.values import WOKEN, Damaged, Grant, Loaded, Rejected, Result, Row, Saved, Write
 from tcc.protocol import Outcome
 
 
@@ -107,6 +107,16 @@ class Actor:
 
     def reload(self) -> None:
         self._is_outdated = True
+        self._schedule()
+
+    def locks_granted(self, grant: Grant) -> None:
+        """A release changes only the row's version and due time, so the version before it need not be read again."""
+        last = self.builder.last if self.builder and self.phase is not WRITING else None
+        if not (self.builder and last and last.run == grant.run):
+            self._is_outdated = True
+        elif last.version == grant.version - 1:
+            self.builder.last = last._replace(version=grant.version, due_at=WOKEN)
+        self._events.append(Granted(grant.run))
         self._schedule()
 
     def wants(self, call: Call) -> bool:

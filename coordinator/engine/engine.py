@@ -27,6 +27,7 @@ from coordinator.identity import ANYONE
 from coordinator.settings import Settings
 from coordinator.store import nodes, sizes
 from coordinator.store.interface import AsyncStore, PartlyUnavailable, Store
+from coordinator.store.values import Grant
 from coordinator.transports import Transport
 from coordinator.transports.locks import LockTransport
 
@@ -64,7 +65,7 @@ class Engine:
         self.report_store_error = supervisor.report_store_error
         transports = {"locks": LockTransport(store, offload), **transports}
         self.dispatcher = Dispatcher(settings, clock, transports, observers, lambda host: self.recovery.wake_host(host))
-        writer = Writer(store, async_store, observers, lambda: self.recovery.claim_due())
+        writer = Writer(store, async_store, observers, self._locks_granted)
         loader: Batcher[Wanted, Load | Exception] = Batcher(partial(offload, self._load_batch))
         self.large_reads = asyncio.Lock()  # Held while a large transaction is read for a caller.
         continuity = Continuity(node, clock.now, lambda: store.restarts)
@@ -159,6 +160,10 @@ class Engine:
             actor.abandon(errors.stopped())
         self._context.supervisor.cancel_all()
         await self.dispatcher.close()
+
+    def _locks_granted(self, grant: Grant) -> None:
+        if not self._context.is_stopping:  # Otherwise another coordinator finds it due.
+            self.actors.get_or_create(grant.id).locks_granted(grant)
 
     def _load_batch(self, wanted: list[Wanted]) -> list[Load | Exception]:
         try:

@@ -15,6 +15,8 @@ from coordinator.store.values import HOSTS_LENGTH, NEVER, NOBODY, Extras, Row, W
 # An actor that is due this soon stays in memory with a timer. Recovery gives it a grace period before it claims.
 NEAR_SECONDS = 2.0
 _GRACE_SECONDS = 1.5
+# The store grants locks by itself. A transaction asks for them only if it has not heard of that by this time.
+ASK_FOR_LOCKS_SECONDS = 2.0
 
 
 class WriteBuilder:
@@ -38,6 +40,8 @@ class WriteBuilder:
         self._first_branches = len(rules.transaction.branches)
         if last is None:
             rules.record.note_new()
+            if rules.transaction.locks and not rules.record.holds_locks():
+                rules.record.wait(rules.transaction.branches[LOCKS_BRANCH], rules.record.now + ASK_FOR_LOCKS_SECONDS)
         elif self.needs and rules.transaction.name is None:
             name_old_run(rules.transaction)
 
@@ -83,8 +87,9 @@ class WriteBuilder:
             return Write(row, None, old_tags)
         is_end = transaction.finished_at is not None and last is not None and last.finished_at is None
         request_locks = transaction.locks if last is None and transaction.finished_at is None else []
-        release_locks = is_end and bool(transaction.locks)
-        return Write(row, Extras(encoded, request_locks, release_locks, alert, now), old_tags)
+        extras = Extras(encoded, request_locks, is_end and bool(transaction.locks), alert, now)
+        is_needed = request_locks or extras.release_locks or not extras.has_only_locks
+        return Write(row, extras if is_needed else None, old_tags)
 
     def _ownership(self, now: float, node: str, keeps_timer: bool) -> tuple[str | None, str, float]:
         """Returns the row's owner, lane and due time."""

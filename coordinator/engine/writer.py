@@ -10,7 +10,7 @@ from coordinator.core.transitions import State
 from coordinator.engine.observers import Observer
 from coordinator.store import claims
 from coordinator.store.interface import AsyncStore, Store
-from coordinator.store.values import Result, Row, Write
+from coordinator.store.values import Grant, Result, Row, Write
 
 STORE_RETRY_SECONDS = 0.5
 _STATES = {state.value: state for state in State}  # Calling `State` is slow.
@@ -22,12 +22,12 @@ class Writer:
         store: Store,
         async_store: AsyncStore,
         observers: Sequence[Observer],
-        locks_released: Callable[[], None],
+        locks_granted: Callable[[Grant], None],
     ) -> None:
         self.queue = Batcher(async_store.save)
         self._lock_checks: Batcher[str, bool] = Batcher(partial(async_store.offload, claims.are_locked, store))
         self._observers = observers
-        self._locks_released = locks_released
+        self._locks_granted = locks_granted
 
     def write(self, write: Write, then: Callable[[Result], None]) -> None:
         size = len(write.row.record)
@@ -50,10 +50,11 @@ class Writer:
         self._lock_checks.add(write.row.id, 0, checked)
 
     def announce(self, transaction: Transaction, previous: Row | None, write: Write) -> None:
-        """Reports a durable write to the observers, and to the transactions that wait for its locks."""
+        """Reports a durable write to the observers, and to the transactions that it has given locks to."""
         if previous is None or previous.state != write.row.state or previous.stuck != write.row.stuck:
             state, was_stuck = (_STATES[previous.state], previous.stuck) if previous else (None, False)
             for observer in self._observers:
                 observer.stored(transaction, state, was_stuck)
-        if write.extras and write.extras.release_locks:
-            self._locks_released()
+        if write.extras:
+            for grant in write.extras.grants:
+                self._locks_granted(grant)

@@ -55,6 +55,20 @@ def split_tags(text: str) -> list[str]:
     return text.split("\n")[1:-1]
 
 
+class Grant(NamedTuple):
+    """A transaction that has been given its locks."""
+
+    id: str
+    run: str
+    version: int  # Of its row. If a release has woken it, the record is still that of the version before.
+
+    @staticmethod
+    def report(written: Iterable["Write"], grants: list["Grant"]) -> None:
+        """Puts a batch's grants on its last write that has extras, and clears those of an earlier attempt."""
+        for extras in reversed([write.extras for write in written if write.extras]):
+            extras.grants[:], grants = grants, []
+
+
 class Extras(Struct):
     """What a few writes store together with their row."""
 
@@ -63,6 +77,11 @@ class Extras(Struct):
     release_locks: bool
     alert: Alert | None
     now: float
+    grants: list[Grant] = []  # The store fills it. It is valid only if the write was saved.
+
+    @property
+    def has_only_locks(self) -> bool:
+        return not (self.alert or self.encoded.new_parts or self.encoded.drop_parts_before)
 
 
 class Write(Struct):

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache
@@ -16,10 +16,9 @@ from coordinator.batching import Offload
 from coordinator.store.interface import AsyncStore
 from coordinator.store.sql.quick import QuickStore, SqliteWriter
 from coordinator.store.sql.schema import migrate
-from coordinator.store.sql.statements import TagChange
 from coordinator.store.sql.store import SqlStore
 from coordinator.store.sql.tables import transactions
-from coordinator.store.values import NEVER, NOBODY, Row
+from coordinator.store.values import NEVER, NOBODY
 from tcc import sql
 
 _SURVEY = f"""
@@ -122,9 +121,9 @@ class _QuickWriter(SqliteWriter):
         self._is_quick = is_quick
         self._crash = crash
 
-    async def commit(self, rows: list[Row], tag_changes: Sequence[TagChange] = ()) -> set[str] | None:
+    async def commit(self, *batch: Any, **options: Any) -> set[str] | None:
         try:
-            return await super().commit(rows, tag_changes) if self._is_quick() else None
+            return await super().commit(*batch, **options) if self._is_quick() else None
         except Crash:
             self._crash()
             raise asyncio.CancelledError from None

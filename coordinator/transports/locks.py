@@ -1,4 +1,4 @@
-"""Asks the store for a transaction's locks. As a call, it shares the engine's retries and recovery."""
+"""Asks the store for locks whose grant was not heard of. As a call, it shares the engine's retries and recovery."""
 
 from coordinator.batching import Offload
 from coordinator.core.events import ErrorKind, Reply
@@ -23,5 +23,5 @@ class LockTransport(Transport):
             return Reply(Outcome.UNKNOWN, label="database error", message=str(error), error=ErrorKind.SHORTAGE)
         if obstacle is None:
             return Reply(Outcome.DONE)
-        # A release wakes the next in line. The retry is only for a waiter that arrived during the release.
-        return Reply(Outcome.PENDING, message=obstacle, retry_after=2 if request.attempt == 1 else 60)
+        # The request was stored before this call, so a release will see it and wake the transaction.
+        return Reply(Outcome.PENDING, message=obstacle, retry_after=60)

@@ -53,10 +53,10 @@ def saga(urls, count=2):
     return Workload(_bodies(lambda: {"id": ID, "wait": 60, "mode": "saga", "branches": branches(urls, count)}), count)
 
 
-def locking_saga(urls):
-    """Every saga needs the same lock."""
-    request = {"id": ID, "wait": 60, "mode": "saga", "locks": ["account"]}
-    return Workload(_bodies(lambda: request | {"branches": branches(urls)}), 2)
+def locking_saga(urls, names=1):
+    """Each saga needs one lock, of this many."""
+    request = {"id": ID, "wait": 60, "mode": "saga", "branches": branches(urls)}
+    return Workload([encode(request | {"locks": [f"account-{number}"]}) for number in range(names)], 2)
 
 
 def machine(name, make_input, calls):

@@ -20,7 +20,6 @@ from coordinator.service.reconcile import judge
 from coordinator.store.sql import locks as sql_locks
 from coordinator.store.sql import statements
 from coordinator.store.sql.quick import SqliteWriter
-from coordinator.store.sql.store import SqlStore
 from coordinator.store.values import Saved
 from coordinator.transports import wire
 from tcc import protocol
@@ -113,13 +112,13 @@ def a_pivot_in_doubt_is_aborted(pivot_in_doubt, mode):
     return None
 
 
-@bug(SqlStore, "acquire_locks", "locks: held by both")
-def a_lock_is_granted_twice(acquire, database, run):
+@bug(sql_locks, "_take", "locks: held by both")
+def a_lock_is_granted_twice(take, session, run):
     return None
 
 
 @bug(sql_locks, "next_in_line", "unfinished")
-def a_released_lock_wakes_nobody(next_in_line, connection, names):
+def a_released_lock_wakes_nobody(next_in_line, session, names):
     return []
 
 

@@ -21,7 +21,7 @@ from coordinator.store.interface import StoreUnavailable
 from coordinator.store.redis import indexes, rows
 from coordinator.store.redis.cells import ANYTHING, DELETED, NOTHING, Cell, Cells, Put, required, stamped, value_of
 from coordinator.store.redis.indexes import TIME_BYTES, Span, time_key
-from coordinator.store.values import WOKEN, LockRequest, Write
+from coordinator.store.values import WOKEN, Grant, LockRequest, Row, Write
 
 _REQUEST, _HOLDER = b"q", b"h"  # Fields, followed by a run and by a lock's name. The first is also an index of all.
 _LINE = b"n"  # Entries: NAME 0 RANK SINCE RUN 0 ID 0
@@ -45,6 +45,11 @@ class _Request(Struct, array_like=True):
         entries = [_REQUEST, *(rows.group(_LINE, name) + self.position(rank) for name in self.names)]
         return self.field, expected, value_of(rank, entries, msgspec.msgpack.encode(self))
 
+    def taking(self, expected: bytes, holder: bytes = NOTHING) -> list[Put]:
+        """The holders' cells alone exclude others."""
+        value = value_of(self.run.encode(), [], b"")
+        return [self.put(_HOLDS, expected), *((field, holder, value) for field in self.holder_fields())]
+
     def holder_fields(self) -> list[bytes]:
         return [_HOLDER + name.encode() for name in self.names]
 
@@ -57,12 +62,16 @@ class _First(Struct):
 
 
 def follow(cells: Cells, saved: list[Write]) -> None:
-    """Requests and releases the locks of durable writes. If it fails, `acquire` and `sweep` make up for it."""
+    """Requests, releases and grants the locks of durable writes. If it fails, `acquire` and `sweep` make up for it."""
     pairs = [(write.row, write.extras) for write in saved if write.extras]
     new = [_Request(row.id, row.run, row.created_at, extras.request_locks) for row, extras in pairs]
+    new = [one for one in new if one.names]
     with suppress(StoreUnavailable):
-        cells.write([(cells.partitions.locks, [one.put(_WAITS, NOTHING)]) for one in new if one.names])
-        _release(cells, [row.run for row, extras in pairs if extras.release_locks])
+        woken = _release(cells, [row.run for row, extras in pairs if extras.release_locks])
+        cells.write([(cells.partitions.locks, [one.put(_WAITS, NOTHING)]) for one in new])
+        versions = {row.run: row.version for row in (*(row for row, _ in pairs), *woken)}
+        taken = _take(cells, [*new, *(one for _, one in _requests(cells, [row.run for row in woken]))])
+        Grant.report(saved, [Grant(one.id, one.run, versions[one.run]) for one in taken])
 
 
 def acquire(cells: Cells, transaction: Transaction) -> str | None:
@@ -77,10 +86,9 @@ def acquire(cells: Cells, transaction: Transaction) -> str | None:
             name, first = next(iter(ahead.items()))
             return f"{name} is taken or awaited by {first.id}"
         _release(cells, ended, awake=own.id)
-    # The holders' cells alone exclude others. A repeat writes them again, so that its answer is durable too.
+    # A repeat writes the cells again, so that its answer is durable too.
     is_repeat = any(one.run == own.run and one.is_held for one in firsts.values())
-    expected, value = stamped(own.run.encode()) if is_repeat else NOTHING, value_of(own.run.encode(), [], b"")
-    puts = [own.put(_HOLDS, ANYTHING), *((field, expected, value) for field in own.holder_fields())]
+    puts = own.taking(ANYTHING, stamped(own.run.encode()) if is_repeat else NOTHING)
     return None if cells.change(cells.partitions.locks, puts) else "a lock has just been taken by another transaction"
 
 
@@ -99,6 +107,14 @@ def sweep(cells: Cells, after: bytes) -> bytes:
     with suppress(StoreUnavailable):  # A shard that is down must not keep the sweep on one page.
         _release(cells, _ended(cells, [(one.id, one.run) for _, one in _requests(cells, runs)]))
     return runs[-1].encode() if len(runs) == BATCH_ROWS else b""
+
+
+def _take(cells: Cells, waiting: list[_Request]) -> list[_Request]:
+    """Gives their locks to those who are first in all of their lines, and returns them."""
+    firsts = {name: one.run for name, one in _firsts(cells, list({n for one in waiting for n in one.names})).items()}
+    free = [one for one in waiting if all(firsts.get(name) == one.run for name in one.names)]
+    results = cells.write([(cells.partitions.locks, one.taking(stamped(_WAITS))) for one in free])
+    return [one for one, result in zip(free, results, strict=True) if result is True]
 
 
 def _firsts(cells: Cells, names: Sequence[str]) -> dict[str, _First]:
@@ -125,8 +141,8 @@ def _requests(cells: Cells, runs: list[str]) -> Iterator[tuple[Cell, _Request]]:
     return ((cell, msgspec.msgpack.decode(cell.body, type=_Request)) for cell in found if cell)
 
 
-def _release(cells: Cells, runs: list[str], awake: str | None = None) -> None:
-    """Frees the runs' locks and wakes the next in line, whose new version makes a write that would park it fail."""
+def _release(cells: Cells, runs: list[str], awake: str | None = None) -> list[Row]:
+    """Frees the runs' locks. Wakes and returns the next in line, whose new version fails a write that would park it."""
     names: set[str] = set()
     while found := list(_requests(cells, runs)):
         changes = []
@@ -137,6 +153,10 @@ def _release(cells: Cells, runs: list[str], awake: str | None = None) -> None:
         results = required(cells.write(changes))
         runs = [request.run for (_, request), is_done in zip(found, results, strict=True) if not is_done]
     waiting = list({one.id for one in _firsts(cells, sorted(names)).values() if not one.is_held} - {awake})
+    woken: list[Row] = []
     while live := [(cell, row) for cell, row in rows.read(cells, waiting, skips_down=True) if row.owner is not None]:
-        woken = [rows.replacement(cells, c, row._replace(due_at=WOKEN, version=row.version + 1)) for c, row in live]
-        waiting = [row.id for (_, row), result in zip(live, cells.write(woken), strict=True) if result is False]
+        live = [(cell, row._replace(due_at=WOKEN, version=row.version + 1)) for cell, row in live]
+        outcomes = list(zip(live, cells.write([rows.replacement(cells, *one) for one in live]), strict=True))
+        woken += [row for (_, row), result in outcomes if result is True]
+        waiting = [row.id for (_, row), result in outcomes if result is False]
+    return woken

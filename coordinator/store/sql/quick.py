@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from coordinator.batching import Offload
 from coordinator.store.interface import AsyncStore, Store
-from coordinator.store.sql import statements, tags
+from coordinator.store.sql import locks, statements, tags
 from coordinator.store.sql.database import Database
 from coordinator.store.sql.statements import TagChange
 from coordinator.store.sql.writes import results
@@ -28,7 +28,9 @@ REST_SECONDS = 2.0
 
 
 class QuickWriter(Protocol):
-    async def commit(self, rows: list[Row], tag_changes: Sequence[TagChange] = ()) -> set[str] | None:
+    async def commit(
+        self, rows: list[Row], tag_changes: Sequence[TagChange] = (), locking: Sequence[Write] = ()
+    ) -> set[str] | None:
         """Returns the ids of the rows that it committed, or None to leave the batch to `writes.save`."""
 
     async def close(self) -> None: ...
@@ -40,7 +42,7 @@ class QuickStore(AsyncStore):
         self._writer = writer
 
     def save(self, writes: list[Write]) -> "asyncio.Future[list[Result]]":
-        if any(write.extras for write in writes):
+        if any(write.extras and not write.extras.has_only_locks for write in writes):
             return super().save(writes)
         return asyncio.get_running_loop().create_task(self._save_quickly(writes))
 
@@ -49,7 +51,8 @@ class QuickStore(AsyncStore):
         await self._writer.close()
 
     async def _save_quickly(self, writes: list[Write]) -> list[Result]:
-        written = await self._writer.commit([write.row for write in writes], tags.changes_of(writes))
+        locking = [write for write in writes if write.extras]
+        written = await self._writer.commit([write.row for write in writes], tags.changes_of(writes), locking)
         return await super().save(writes) if written is None else results(writes, written)
 
 
@@ -68,13 +71,15 @@ class SqliteWriter:
         self._slow_commits = 0
         self._rest_until = 0.0
 
-    async def commit(self, rows: list[Row], tag_changes: Sequence[TagChange] = ()) -> set[str] | None:
+    async def commit(
+        self, rows: list[Row], tag_changes: Sequence[TagChange] = (), locking: Sequence[Write] = ()
+    ) -> set[str] | None:
         if self._timer() < self._rest_until:
             return None
         try:
             with self._database.without_waiting() as connection:
                 try:
-                    is_saved = connection and self._commit(connection, rows, tag_changes)
+                    is_saved = connection and self._commit(connection, rows, tag_changes, locking)
                 finally:
                     if connection:
                         connection.rollback()  # Does nothing after a commit.
@@ -85,11 +90,19 @@ class SqliteWriter:
     async def close(self) -> None:
         pass  # The connection is the database's.
 
-    def _commit(self, connection: sqlite3.Connection, rows: list[Row], tag_changes: Sequence[TagChange]) -> bool:
+    def _commit(
+        self,
+        connection: sqlite3.Connection,
+        rows: list[Row],
+        tag_changes: Sequence[TagChange],
+        locking: Sequence[Write],
+    ) -> bool:
         connection.execute("BEGIN IMMEDIATE")
         if not statements.write_all(connection.execute, "sqlite", rows):
             return False
         statements.change_tags(connection.execute, "sqlite", tag_changes)
+        if locking:
+            locks.change(connection.execute, "sqlite", locking)
         started = self._timer()
         connection.commit()
         ended = self._timer()
@@ -108,7 +121,11 @@ class _PostgresWriter:
         self._database = database
         self._connection: Any = None
 
-    async def commit(self, rows: list[Row], tag_changes: Sequence[TagChange] = ()) -> set[str] | None:
+    async def commit(
+        self, rows: list[Row], tag_changes: Sequence[TagChange] = (), locking: Sequence[Write] = ()
+    ) -> set[str] | None:
+        if locking:
+            return None
         try:
             if self._connection is None:
                 self._connection = await self._database.connect_async()

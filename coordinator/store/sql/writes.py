@@ -8,7 +8,7 @@ from coordinator.store.alerts import StoredAlert
 from coordinator.store.interface import StoreUnavailable
 from coordinator.store.sql import alerts, locks, statements, tables, tags
 from coordinator.store.sql.database import BATCH_ROWS, Database, describe_error
-from coordinator.store.values import Extras, Rejected, Result, Row, Saved, Write, split_tags
+from coordinator.store.values import Extras, Grant, Rejected, Result, Row, Saved, Write, split_tags
 from tcc.sql import is_retryable
 
 
@@ -78,13 +78,17 @@ def _commit(database: Database, writes: list[Write]) -> list[Result]:
     try:
         with database.reading() if is_one_statement else database.writing() as connection:
             written = _write_rows(connection, rows, tags.changes_of(writes))
-            _write_extras(connection, [(w.row, w.extras) for w in writes if w.extras and w.row.id in written])
+            unusual = [write for write in writes if write.extras and write.row.id in written]
+            _write_extras(connection, [(write.row, write.extras) for write in unusual if write.extras])
+            candidates = locks.change(connection.exec_driver_sql, database.dialect, unusual)
     except DBAPIError as error:
         is_taken = isinstance(error, IntegrityError) and str(error.statement).startswith(statements.INSERT)
         is_deadlock = is_retryable(error) and database.dialect != "sqlite"
         if is_taken or is_deadlock:
             raise _Conflict from None
         raise
+    if candidates:
+        Grant.report(unusual, locks.grant(database, candidates))
     return results(writes, written)
 
 
@@ -108,9 +112,5 @@ def _write_extras(connection: Connection, written: list[tuple[Row, Extras]]) -> 
     for row, extras in written:
         if before := extras.encoded.drop_parts_before:
             connection.execute(delete(parts).where(parts.c.run == row.run, parts.c.number < before))
-        if extras.request_locks:
-            locks.request(connection, row.id, row.run, row.created_at, extras.request_locks)
-        if extras.release_locks:
-            locks.release(connection, row.run)
         if extras.alert:
             alerts.insert(connection, StoredAlert((row.run, row.version), extras.now, extras.alert))

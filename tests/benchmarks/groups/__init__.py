@@ -7,7 +7,7 @@ reply was right, the store gained exactly that many rightly ended transactions, 
 """
 
 # These reach the toolkit only through its public commands and names, so they can also measure an earlier commit's code.
-PORTABLE_GROUPS = ("orders", "queues", "inbox")
+PORTABLE_GROUPS = ("orders", "queues", "inbox", "locks")
 GROUPS = (
     "core",
     "orders",
@@ -19,6 +19,7 @@ GROUPS = (
     "shapes",
     "sizes",
     "sagas",
+    "locks",
     "machines",
     "dtm",
     "restate",

@@ -1,11 +1,15 @@
 """The cost of looking for work follows what is due, and not what waits. It is counted in SQLite's own steps."""
 
+import asyncio
+
 import pytest
 from sqlalchemy import event
 
+from coordinator.engine import write_builder
 from coordinator.engine.due_lanes import DueLanes
 from coordinator.store import claims
 from coordinator.store.interface import StoreUnavailable
+from coordinator.store.sql import locks
 from coordinator.store.values import Write
 from tests.coordinator.engine.test_engine import database, outcome, parked, run, saga, until
 
@@ -61,6 +65,23 @@ def test_small_lanes_share_a_claim(database, monkeypatch):
     assert len(moves) == 2
 
 
+def test_a_lock_is_handed_on_with_no_read_and_no_call(database, monkeypatch):
+    unwanted = []
+    monkeypatch.setattr(write_builder, "ASK_FOR_LOCKS_SECONDS", 3600)
+    monkeypatch.setattr(database, "versions", lambda _: {})  # The watcher could see a woken row before its actor does.
+    for method in ("acquire_locks", "load", "move"):
+        monkeypatch.setattr(database, method, lambda *_, method=method: unwanted.append(method))
+
+    async def story(engine):
+        sagas = [saga(f"t{n}", "http://a", at=engine.clock.now() + n / 1e6, locks=["x"]) for n in range(4)]
+        assert await asyncio.gather(*(outcome(engine, one.id, one) for one in sagas)) == ["committed"] * 4
+
+    run(database, story)
+
+    assert unwanted == []
+    assert [row.version for row in database.rows(["t0", "t3"])] == [3, 4]  # One more for being woken.
+
+
 def test_a_store_that_fails_while_locks_are_taken_uses_up_no_attempt(database, monkeypatch):
     def fail_once(_):
         monkeypatch.undo()
@@ -68,6 +89,8 @@ def test_a_store_that_fails_while_locks_are_taken_uses_up_no_attempt(database, m
 
     async def story(engine):
         monkeypatch.setattr(database, "acquire_locks", fail_once)
+        monkeypatch.setattr(locks, "_take_all", lambda *_: [])  # So it has to ask.
+        monkeypatch.setattr(write_builder, "ASK_FOR_LOCKS_SECONDS", 0)
         assert await outcome(engine, "t", saga("t", "http://a", at=engine.clock.now(), locks=["x"])) == "committed"
 
     run(database, story)

@@ -119,3 +119,27 @@ def test_a_holder_keeps_its_lock_from_an_older_transaction_and_from_a_stale_rele
 
     assert store.acquire_locks(older[2]) == "x is taken or awaited by holder"
     assert store.first_in_line(["x"]) == {"x": ("holder", True)}
+
+
+def test_a_write_grants_the_locks_that_are_free_and_a_release_hands_them_on(store):
+    first, second, third = locking("1", 1000.0, ["x"]), locking("2", 1001.0, ["x", "y"]), locking("3", 1002.0, ["y"])
+
+    def granted_by(*writes):
+        assert store.save(list(writes)) == [Saved.YES] * len(writes)
+        return [grant for write in writes for grant in write.extras.grants]
+
+    assert granted_by(third[0], second[0], first[0]) == [("1", first[2].run, 1)]
+    assert store.first_in_line(["x", "y"]) == {"x": ("1", True), "y": ("2", False)}
+    assert granted_by(first[1]) == [("2", second[2].run, 2)]
+    assert store.first_in_line(["x", "y"]) == {"x": ("2", True), "y": ("2", True)}
+    assert store.acquire_locks(third[2]) == "y is taken or awaited by 2"
+
+
+def test_a_waiter_that_needs_another_lock_is_granted_none(store):
+    one, other, both = locking("1", 1000.0, ["x"]), locking("2", 1001.0, ["y"]), locking("3", 1002.0, ["x", "y"])
+    store.save([one[0], other[0], both[0]])
+
+    assert store.save([one[1]]) == [Saved.YES]
+    assert one[1].extras.grants == [] and store.first_in_line(["x"]) == {"x": ("3", False)}
+    assert store.save([other[1]]) == [Saved.YES]
+    assert other[1].extras.grants == [("3", both[2].run, 3)]
