@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from tcc import arguments
+from tcc import arguments, sql
 from tcc.backoff import backoff
 from tcc.database import Database, TransactionBroken
 from tcc.errors import Refused
@@ -217,10 +217,15 @@ class Inbox:
 
     def _handle_stored(self, stored: Any, message: Message, session: Any) -> None:
         # Whoever deletes the row runs the handlers, in the same transaction.
-        if session.connection().execute(backlog.delete().where(backlog.c.position == stored.position)).rowcount == 1:
+        delete = backlog.delete().where(backlog.c.position == stored.position)
+        if session.connection().execute(delete).rowcount == 1:
             # The first record may have been purged while the message waited.
             self._records.add(session.connection(), message.id or "", message)
             self._run(session, message)
+            # The record is from an earlier transaction, so only the row can show that MySQL rolled this one back.
+            connection = session.connection()
+            if connection.dialect.name in sql.MYSQL_DIALECTS and connection.execute(delete).rowcount:
+                raise TransactionBroken
 
     def _after_failure(self, message: Message, attempts: int, error: BaseException) -> tuple[float | None, str]:
         if isinstance(error, Refused):

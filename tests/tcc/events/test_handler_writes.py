@@ -1,12 +1,14 @@
 """An event's handler has the same guards as a participant's."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import pymysql
 import pytest
 import sqlalchemy as sa
 
 from tcc.events import Retry, failed_messages
-from tests.support.events import record
+from tests.support.events import Service, record
 
 accounts = sa.Table("accounts", sa.MetaData(), sa.Column("balance", sa.Integer))
 
@@ -53,3 +55,33 @@ def test_a_write_on_another_connection_parks_the_message_and_does_not_stay(postg
         assert connection.execute(accounts.select()).all() == []
     other.dispose()
     assert "external_effects" in parked.error
+
+
+def test_nothing_stays_of_a_handler_that_hides_a_deadlock(mariadb_server, embedded_url):
+    """After a deadlock MySQL rolls back, and the next statement silently begins a new transaction."""
+    with Service(mariadb_server.new_database(), embedded_url) as service, ThreadPoolExecutor() as pool:
+        with service.engine.begin() as connection:
+            connection.exec_driver_sql("CREATE TABLE stock (id INT PRIMARY KEY, held INT)")
+            connection.exec_driver_sql("INSERT INTO stock VALUES (%s, 0)", [(id,) for id in range(1, 100)])
+        subscriber, attempts = service.subscriber(), []
+        hold = "UPDATE stock SET held = held + 1 WHERE id "
+
+        def lose_a_deadlock(cursor):
+            with service.engine.connect() as rival:
+                rival.exec_driver_sql(hold + "> 1")  # The transaction that has written less is the one to lose.
+                cursor.execute(hold + "= 1")
+                waiting = pool.submit(rival.exec_driver_sql, hold + "= 1")
+                with pytest.raises(pymysql.OperationalError, match="Deadlock"):
+                    cursor.execute(hold + "= 2")
+                waiting.result()
+
+        @subscriber.on("t")
+        def handle(session, event):
+            attempts.append(event.id)
+            if len(attempts) < 3:  # On the first delivery, and again from the backlog.
+                pool.submit(lose_a_deadlock, session.connection().connection.cursor()).result()
+            record(session, f"attempt {len(attempts)}")
+
+        subscriber.start()
+        service.send("t")
+        assert service.wait_for_effects(1) == ["attempt 3"]
