@@ -35,6 +35,7 @@ class Deduplication(Enum):
 class _Statements(NamedTuple):
     insert_both: str
     find_waiting: str
+    find_record: str
 
 
 class Records:
@@ -56,7 +57,7 @@ class Records:
         """`add` for a first delivery, in as few round trips as can be. Also says if a message with `key` is waiting."""
         connection, checked = checked_connection(session)
         dialect, id = connection.dialect, message.id or ""
-        insert_both, find_waiting = _statements(dialect, connection.schema_for_object(inbox))
+        insert_both, find_waiting, _ = _statements(dialect, connection.schema_for_object(inbox))
         ids = {"id": storable(id), "content": _id_digest(id) + _content_digest(message)}
         values = {"subscriber": self._subscriber, "now": time.time(), "key": key, **ids}
         if dialect.name == "postgresql":
@@ -78,6 +79,9 @@ class Records:
         driver: Any = connection.connection.driver_connection
         if connection.dialect.driver == "psycopg":  # After an error, PostgreSQL would turn the commit into a rollback.
             return bool(driver.pgconn.transaction_status == _PSYCOPG_IN_TRANSACTION)
+        if connection.dialect.name in sql.MYSQL_DIALECTS:
+            find = _statements(connection.dialect, connection.schema_for_object(inbox)).find_record
+            return bool(direct.rows_of(connection, find, {"subscriber": self._subscriber, "id": storable(id)}))
         # An insert, because under SERIALIZABLE a read would conflict with the records of other messages.
         return connection.dialect.name == "sqlite" or not self.add_id(connection, id)
 
@@ -126,7 +130,7 @@ def _statements(dialect: sa.Dialect, schema: str | None) -> _Statements:
     insert = f"INSERT INTO {records} (subscriber, id, received_at) VALUES {rows}"
     if dialect.name == "postgresql":
         insert += f" ON CONFLICT DO NOTHING RETURNING id, EXISTS ({find})"
-    return _Statements(insert, find)
+    return _Statements(insert, find, f"SELECT 1 FROM {records} WHERE subscriber = :subscriber AND id = :id")
 
 
 def _id_digest(id: str) -> str:
