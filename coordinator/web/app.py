@@ -19,6 +19,7 @@ from coordinator.service import failures
 from coordinator.settings import Settings, SettingsError, load_settings
 from coordinator.store.interface import StoreUnavailable
 from coordinator.web import console, descriptors
+from coordinator.web.garbage import collect_garbage_less_often
 from coordinator.web.routes import ROUTES
 from tcc.errors import RequestError
 from tcc.protocol import MAX_REQUEST_BYTES
@@ -39,6 +40,8 @@ def create_app(config: str | os.PathLike[str] | None = None, **settings: Any) ->
     app = build_app(loaded, background.runtime)
     app.before_request(descriptors.limit_gunicorn)  # A preloaded app was made before its worker.
     app.extensions["tcc"] = background
+    if os.environ.get("SERVER_SOFTWARE", "").startswith("gunicorn/"):  # Not in a program's tests, for instance.
+        collect_garbage_less_often()
     return app
 
 
