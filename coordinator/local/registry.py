@@ -1,5 +1,6 @@
 """What this process has at each `local:` address."""
 
+from functools import lru_cache
 from typing import Any
 
 from coordinator.local.saga import Saga
@@ -8,6 +9,7 @@ from tcc.participant import Participant
 from tcc.protocol import check_name
 
 
+@lru_cache(maxsize=4096)
 def read_address(url: str) -> tuple[str, str, int]:
     """Returns the parts of `local:NAME`, `local:NAME/MEMBER`, or a task's `local:NAME/MEMBER?arguments=N`."""
     path, _, count = url.removeprefix("local:").partition("?arguments=")

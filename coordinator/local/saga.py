@@ -13,7 +13,7 @@ from coordinator.local.context import Context
 from tcc import arguments
 from tcc.callables import takes_arguments
 from tcc.client import Step
-from tcc.client.plans import Expression, SagaPart
+from tcc.client.plans import Expression, SagaPart, given
 from tcc.participant import Participant
 from tcc.protocol import check_name
 
@@ -103,8 +103,9 @@ class Saga:
         for definition in self.steps.values():
             step = definition.step
             if definition.function is not None and isinstance(step, Step):
-                step = replace(step, payload=payload, retry=step.retry or attempts)
-                step, payload = step if definition.undo else replace(step, compensate=None), None
+                changes = given(payload=payload, retry=None if step.retry else attempts)
+                changes |= {} if definition.undo else {"compensate": None}
+                step, payload = replace(step, **changes) if changes else step, None
             steps.append(step)
         return steps
 

@@ -157,15 +157,15 @@ def _load(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
 
 def _load_branch(schema: type[marshmallow.Schema], document: Any) -> dict[str, Any]:
     """Loads a branch. Most differ from an earlier one only in their payload, so the check of the rest is cached."""
-    if type(document) is not dict or "payload" not in document or "headers" in document:  # Headers may be secrets.
+    if type(document) is not dict or "headers" in document:  # Headers may be secrets.
         return _load(schema, document)
     rest = document.copy()
-    payload = rest.pop("payload")
+    payload = {"payload": rest.pop("payload")} if "payload" in rest else {}
     try:
         text = _encode(rest)
     except TypeError:  # An operation has a body of its own.
         return _load(schema, document)
-    return (_load_text(schema, text) if len(text) < _CACHED_BYTES else _load(schema, rest)) | {"payload": payload}
+    return (_load_text(schema, text) if len(text) < _CACHED_BYTES else _load(schema, rest)) | payload
 
 
 @lru_cache(maxsize=4096)
