@@ -25,6 +25,8 @@ QUICK_COMMIT_SECONDS = 0.002
 SECONDS_PER_ROW = 0.00005
 SLOW_COMMITS_TOLERATED = 3  # A checkpoint makes one commit slow on any disk.
 REST_SECONDS = 2.0
+LOCK_ATTEMPTS = 40
+LOCK_PAUSE_SECONDS = 0.00005
 
 
 class QuickWriter(Protocol):
@@ -63,7 +65,7 @@ def quick_writer(database: Database) -> QuickWriter | None:
 
 
 class SqliteWriter:
-    """Blocks the loop, so it works only while the disk is quick and never waits for a lock."""
+    """Blocks the loop, so it works only while the disk is quick and other writers are brief."""
 
     def __init__(self, database: Database, timer: Callable[[], float] = time.monotonic) -> None:
         self._database = database
@@ -76,16 +78,20 @@ class SqliteWriter:
     ) -> set[str] | None:
         if self._timer() < self._rest_until:
             return None
-        try:
-            with self._database.without_waiting() as connection:
-                try:
-                    is_saved = connection and self._commit(connection, rows, tag_changes, locking)
-                finally:
+        for _ in range(LOCK_ATTEMPTS):
+            try:
+                with self._database.without_waiting() as connection:
                     if connection:
-                        connection.rollback()  # Does nothing after a commit.
-        except (sqlite3.Error, SQLAlchemyError):
-            return None
-        return {row.id for row in rows} if is_saved else None
+                        try:
+                            is_saved = self._commit(connection, rows, tag_changes, locking)
+                        finally:
+                            connection.rollback()  # Does nothing after a commit.
+                        return {row.id for row in rows} if is_saved else None
+            except (sqlite3.Error, SQLAlchemyError) as error:
+                if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
+                    return None
+            await _let_others_write()
+        return None
 
     async def close(self) -> None:
         pass  # The connection is the database's.
@@ -111,6 +117,14 @@ class SqliteWriter:
         if self._slow_commits >= SLOW_COMMITS_TOLERATED:
             self._rest_until = ended + REST_SECONDS
         return True
+
+
+async def _let_others_write() -> None:
+    """Waits for a fraction of a commit. SQLite's own waits and the loop's timers take a millisecond or more."""
+    until = time.monotonic() + LOCK_PAUSE_SECONDS
+    await asyncio.sleep(0)
+    if (left := until - time.monotonic()) > 0:  # The loop had nothing else to do.
+        time.sleep(left)
 
 
 class _PostgresWriter:

@@ -66,7 +66,10 @@ def test_quick_writer_saves_what_is_current_or_leaves_the_batch_untouched(databa
             for rival in (database, SqlStore(str(database.url))):
                 with rival.writing():
                     assert await commit(current) is None
-            mixed = await commit(current)
+            with rival.writing():  # A brief writer is waited for.
+                waiting = asyncio.ensure_future(commit(current))
+                await asyncio.sleep(0)
+            mixed = await waiting
         assert mixed == {"one", "new"}
         await quick.close()
 
