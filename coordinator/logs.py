@@ -43,6 +43,7 @@ def configure(settings: Settings) -> None:
     """Set up logging in a process that the toolkit owns."""
     logging.basicConfig(level=logging.WARNING, handlers=[_handler(settings)], force=True)
     logging.getLogger("tcc").setLevel(settings.log_level.upper())
+    logging.getLogger("_granian").setLevel(logging.ERROR)
 
 
 def configure_as_guest(settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""The process's limit on open files. Calls get half of it, callers at most 7/16, and the store the rest."""
+"""The process's limit on open files. Calls get half of it, callers three eighths, and the store the rest."""
 
 import errno
 import sys

@@ -1,12 +1,33 @@
-"""Keeps gunicorn's connections from using up the descriptors that the store and the calls need."""
+"""Keeps callers' connections from using up the descriptors that the store and the calls need."""
 
 import os
 import signal
 import socket
+import time
 from functools import cache
 from typing import Any
 
 from coordinator import open_files
+
+IDLE_SECONDS = 31.0  # granian closes a connection that has been idle for 30 s.
+
+
+class KeptConnections:
+    """Chooses the connections that stay open after a reply. granian accepts any number, and does not count them."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._used_at: dict[str, float] = {}  # By the caller's address and port. The least recently used is first.
+
+    def keep(self, client: str) -> bool:
+        used_at, now = self._used_at, time.monotonic()
+        if used_at.pop(client, None) is None and len(used_at) >= self._most:
+            oldest = next(iter(used_at))
+            if used_at[oldest] > now - IDLE_SECONDS:
+                return False
+            del used_at[oldest]
+        used_at[client] = now
+        return True
 
 
 def limit_gunicorn() -> None:

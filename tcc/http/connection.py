@@ -16,7 +16,7 @@ _TLS_RECORD_BYTES = 16 * 1024
 
 
 class Connection(asyncio.BaseProtocol):
-    """Has the methods of `asyncio.Protocol`. With that base, uvloop would not use the buffer of `TlsReader`."""
+    """Has the methods of `asyncio.Protocol`. With that base, uvloop would not use the buffer of `TlsConnection`."""
 
     def __init__(self, address: str, max_body_bytes: int) -> None:
         self.address = address
@@ -101,11 +101,8 @@ class Connection(asyncio.BaseProtocol):
             on_result(result)
 
 
-class TlsReader(asyncio.BufferedProtocol):
+class TlsConnection(Connection, asyncio.BufferedProtocol):
     """Gives the loop a buffer. The loop would allocate 256 KB for each read, which takes three system calls."""
-
-    def data_received(self, data: bytes) -> None:
-        raise NotImplementedError
 
     def get_buffer(self, sizehint: int) -> memoryview:
         # It has room for all that has arrived, so that no stray data stays behind and passes for the next response.
@@ -116,7 +113,3 @@ class TlsReader(asyncio.BufferedProtocol):
         data = self._buffer[:nbytes].tobytes()
         del self._buffer
         self.data_received(data)
-
-
-class TlsConnection(Connection, TlsReader):
-    pass

@@ -4,13 +4,13 @@ import asyncio
 import sys
 
 import msgspec
+from granian.server.embed.asyncio import Server
 
-from coordinator.api.routing import Response
 from coordinator.core.model import DEFAULT_CALL_TIMEOUT
 from coordinator.settings import Settings
 from coordinator.transports import Request
 from coordinator.transports.http import HttpTransport
-from coordinator.web import listener, server
+from coordinator.web import server
 from tcc.loops import new_event_loop
 from tcc.protocol import TRANSACTION_HEADER, call_headers, format_time
 
@@ -33,14 +33,13 @@ class Forwarder:
     def __init__(self, settings):
         self._send = HttpTransport(settings).exchange
 
-    async def __call__(self, request):
-        await request.connection.read(request)
-        submission = _decode(request.body)
+    async def __call__(self, _scope, protocol):
+        submission = _decode(await protocol.read())
         headers = _HEADERS | {TRANSACTION_HEADER: submission.id}
         for operation in ("try", "confirm"):
             for sending in [self._call(branch, operation, headers) for branch in submission.branches]:
                 assert (await sending).status == 200
-        return Response(200, b'{"state":"committed"}')
+        protocol.write_bytes(200, [("content-type", "application/json")], b'{"state":"committed"}')
 
     def _call(self, branch, operation, headers):
         url, body = f"{branch.url}/{operation}", bytes(branch.payload)
@@ -50,12 +49,9 @@ class Forwarder:
 
 async def _serve(settings):
     # The coordinator's own private set-up, so that whatever tunes the one tunes the other.
+    forwarder = Server(Forwarder(settings), **server._granian_options(settings))
     server._prepare_process()
-    forwarder = listener.Listener(settings, listener.bind(settings)[0], Forwarder(settings))
-    try:
-        await asyncio.Event().wait()
-    finally:
-        await forwarder.close()
+    await forwarder.serve()
 
 
 if __name__ == "__main__":
