@@ -85,3 +85,19 @@ def test_nothing_stays_of_a_handler_that_hides_a_deadlock(mariadb_server, embedd
         subscriber.start()
         service.send("t")
         assert service.wait_for_effects(1) == ["attempt 3"]
+
+
+def test_a_handlers_local_setting_does_not_reach_the_next_message(postgres_server, embedded_url):
+    with Service(postgres_server.new_database(), embedded_url) as service:
+        subscriber = service.subscriber(threads=1)
+
+        @subscriber.on("t")
+        def handle(session, event):
+            record(session, session.scalar(sa.text("SELECT current_setting('shop.tenant', true)")) or "nobody")
+            session.execute(sa.text("SET LOCAL shop.tenant = 'alice'"))
+
+        subscriber.declare()
+        for _ in range(5):
+            service.send("t")
+        subscriber.start()
+        assert service.wait_for_effects(5) == ["nobody"] * 5
