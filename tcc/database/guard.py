@@ -14,7 +14,7 @@ from tcc import sql
 from tcc.database import watch
 from tcc.database.repeats import SessionWriteLog
 from tcc.database.uncommitted import Uncommitted
-from tcc.dbapi import driver, mysql_catalog
+from tcc.dbapi import driver, errors, mysql_catalog
 from tcc.dbapi.messages import ENDING_STATEMENT, OR_DECLARE
 from tcc.dbapi.statements import effects_of
 from tcc.failures import TransactionBroken
@@ -43,6 +43,7 @@ class Guard(Uncommitted):
         super().__init__(_USE_THE_SESSION, own=session)
         self.session = session
         self.connection = connection
+        self._dbapi_connection = connection.connection.dbapi_connection
         self._external_effects = external_effects
         self._fault: BaseException | None = None
         self._rolled_back = False
@@ -90,17 +91,15 @@ class Guard(Uncommitted):
             self.writes.add_flush(session)
 
     def on_error(self, context: ExceptionContext) -> None:
-        """A handler that catches a lost conflict must still run again. MySQL would let it carry on."""
         self.writes.drop_failed(context.execution_context)
-        error = context.sqlalchemy_exception
-        if context.connection is self.connection and error and sql.is_conflict(error):
-            self._fault = self._fault or error
+        if context.connection is self.connection and context.sqlalchemy_exception and not context.is_disconnect:
+            self._note_error(context.sqlalchemy_exception)
 
     def on_checkout(self, pooled: Any) -> None:
         # An async driver's connection is behind an adapter of SQLAlchemy's.
         if pooled.dbapi_connection is pooled.driver_connection:
-            check = partial(self._check_outside, _OTHER_CONNECTION, self.connection.dialect.name)
-            self._undo.shadow(pooled, **driver.checked_methods(pooled, type(pooled.dbapi_connection), check))
+            checks = driver.Checks(partial(self._check_outside, _OTHER_CONNECTION, self.connection.dialect.name))
+            self._undo.shadow(pooled, **driver.checked_methods(pooled, type(pooled.dbapi_connection), checks))
 
     def on_django_statement(self, statement: str, dialect: str) -> None:
         self._check_outside(_DJANGO, dialect, statement)
@@ -154,7 +153,13 @@ class Guard(Uncommitted):
             seals.shadow(raw, commit=refuse, begin=refuse, rollback=rollback, **self._checked_methods(raw, raw))
 
     def _checked_methods(self, target: Any, raw: Any) -> dict[str, Callable[..., Any]]:
-        return {} if self.connection.dialect.is_async else driver.checked_methods(target, type(raw), self._check_own)
+        checks = driver.Checks(self._check_own, self._note_error)
+        return {} if self.connection.dialect.is_async else driver.checked_methods(target, type(raw), checks)
+
+    def _note_error(self, error: Exception) -> None:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        if errors.has_rolled_back(cause, self._dbapi_connection):
+            self._fault = self._fault or error
 
     def _check_own(self, statement: str) -> None:
         connection = self.connection

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 # PostgreSQL runs the query of such a cursor at commit, where the cast fails and rolls the transaction back.
 _DECLARE_SEAL = (
@@ -39,15 +39,20 @@ def _restore(attributes: dict[str, object], names: dict[str, object], earlier: d
             del attributes[name]
 
 
-class CheckedCursor:
-    """A driver's cursor that shows each statement to `check` before running it, except in the methods `seen`."""
+class Checks(NamedTuple):
+    on_statement: Callable[[str], None]  # Before it runs.
+    on_error: Callable[[Exception], None] = lambda _: None
 
-    def __init__(self, cursor: Any, check: Callable[[str], None], seen: tuple[str, ...] = ()) -> None:
-        vars(self).update({name: getattr(cursor, name) for name in seen}, _cursor=cursor, _check=check)
+
+class CheckedCursor:
+    """A driver's cursor that shows its statements and their errors to `checks`, except in the methods `seen`."""
+
+    def __init__(self, cursor: Any, checks: Checks, seen: tuple[str, ...] = ()) -> None:
+        vars(self).update({name: getattr(cursor, name) for name in seen}, _cursor=cursor, _checks=checks)
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._cursor, name)
-        return partial(_run_checked, attribute, self._check, name) if name in _RUNNERS else attribute
+        return partial(_run_checked, attribute, self._checks, name) if name in _RUNNERS else attribute
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._cursor, name, value)
@@ -74,32 +79,37 @@ _RUNNERS = {
     "copy": "{}",
     "callproc": "CALL {}",
 }
-_SELF_REPORTING = ("sqlalchemy.", "django.", "tcc.database.direct", __name__)  # They show their statements themselves.
+_SELF_REPORTING = ("sqlalchemy.", "django.", "tcc.database.direct", "tcc.dbapi.")  # They show their own statements.
 _runners_of: dict[type, list[str]] = {}
 
 
-def checked_methods(connection: Any, driver_class: type, check: Callable[[str], None]) -> dict[str, Callable[..., Any]]:
+def checked_methods(connection: Any, driver_class: type, checks: Checks) -> dict[str, Callable[..., Any]]:
     """Replacements for the methods through which a blocking connection, or a pool's proxy for it, runs SQL."""
     if driver_class not in _runners_of:
         _runners_of[driver_class] = [name for name in _RUNNERS if hasattr(connection, name)]
-    methods: dict[str, Callable[..., Any]] = {"cursor": partial(_open_cursor, connection.cursor, check)}
+    methods: dict[str, Callable[..., Any]] = {"cursor": partial(_open_cursor, connection.cursor, checks)}
     for name in _runners_of[driver_class]:
-        methods[name] = partial(_run_checked, getattr(connection, name), check, name)
+        methods[name] = partial(_run_checked, getattr(connection, name), checks, name)
     return methods
 
 
-def _open_cursor(open_cursor: Callable[..., Any], check: Callable[[str], None], /, *given: Any, **options: Any) -> Any:
+def _open_cursor(open_cursor: Callable[..., Any], checks: Checks, /, *given: Any, **options: Any) -> Any:
     opened = open_cursor(*given, **options)
     is_seen = sys._getframe(1).f_globals.get("__name__", "").startswith(_SELF_REPORTING)
-    return opened if is_seen else CheckedCursor(opened, check)
+    return opened if is_seen else CheckedCursor(opened, checks)
 
 
-def _run_checked(run: Any, check: Callable[[str], None], name: str, /, *given: Any, **options: Any) -> Any:
+def _run_checked(run: Any, checks: Checks, name: str, /, *given: Any, **options: Any) -> Any:
     statement = given[0] if given else options.get("query", "")
     if hasattr(statement, "as_string") and hasattr(run, "__self__"):  # Composed with psycopg.sql.
         statement = statement.as_string(run.__self__)
-    check(_RUNNERS[name].format(statement.decode(errors="replace") if isinstance(statement, bytes) else statement))
-    return run(*given, **options)
+    text = statement.decode(errors="replace") if isinstance(statement, bytes) else statement
+    checks.on_statement(_RUNNERS[name].format(text))
+    try:
+        return run(*given, **options)
+    except Exception as error:
+        checks.on_error(error)
+        raise
 
 
 @contextmanager

@@ -62,9 +62,7 @@ class Guard:
             with self.writes.logging(text, parameters, many, context["cursor"]):
                 return run(statement, parameters, many, context)
         except Error as error:
-            # A handler that catches a lost conflict must still run again. MySQL would let it carry on.
-            if errors.is_conflict(error.__cause__):
-                self._fault = self._fault or error
+            self._note_error(connection, error)
             raise
 
     def check_outside(self, where: str, statement: str, dialect: str) -> None:
@@ -101,7 +99,7 @@ class Guard:
                 own._tcc_seal = raw, driver.SQLiteSeal()
             seals.append(own._tcc_seal[1].deny_commit(raw, partial(self._note, _COMMIT), partial(self._note, _BROKEN)))
         elif hasattr(raw, "__dict__"):
-            cursors = driver.checked_methods(raw, type(raw), partial(self._check, own))
+            cursors = driver.checked_methods(raw, type(raw), self._checks(own))
             seals.shadow(raw, commit=commit, begin=commit, rollback=rollback, **cursors)
         else:  # psycopg2.
             blocks.enter_context(driver.postgres_commit_denied(partial(execute, own), lambda _: not raw.closed, commit))
@@ -116,7 +114,15 @@ class Guard:
 
     def _open_cursor(self, connection: Any, create: Callable[..., Any], name: str | None = None) -> Any:
         """Django's wrappers do not see `callproc`, `copy` or `executescript`."""
-        return driver.CheckedCursor(create(name), partial(self._check, connection), seen=("execute", "executemany"))
+        return driver.CheckedCursor(create(name), self._checks(connection), seen=("execute", "executemany"))
+
+    def _checks(self, connection: Any) -> driver.Checks:
+        return driver.Checks(partial(self._check, connection), partial(self._note_error, connection))
+
+    def _note_error(self, connection: Any, error: Exception) -> None:
+        cause = error.__cause__ if isinstance(error, Error) else error
+        if connection is self.connection and errors.has_rolled_back(cause, connection.connection):
+            self._fault = self._fault or error
 
     def _note(self, message: str) -> BaseException:
         self._fault = self._fault or TransactionBroken(message)
