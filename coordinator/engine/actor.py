@@ -175,7 +175,7 @@ class Actor:
         try:
             if self.builder is None and not self._is_outdated and self._requests and (new := self._requests[0].create):
                 # No read comes first: if the id is taken, the insert fails and the stored transaction is loaded.
-                self.builder = WriteBuilder(rules_for(new), None, Layout())
+                self.builder = WriteBuilder(rules_for(new), None, Layout(), self._context.store.label_secret)
             if self.builder is None or self._is_outdated or self._predates_gap:
                 self.load()
             else:
@@ -349,7 +349,7 @@ class Actor:
             self._requests, self.waiting = self.waiting + self._requests, []  # Their changes may have been lost.
         self._gap_ended_at = gap_ended_at
         rules = inquiry.after_gap(rules, gap_ended_at, self._continuity.lost_at, self._context.clock.now())
-        self.builder = WriteBuilder(rules, row, loaded.layout)
+        self.builder = WriteBuilder(rules, row, loaded.layout, self._context.store.label_secret)
         self._owner.resize(self, loaded.layout.size)
         if self._run not in (None, row.run):  # It was purged and its id was used again, so nothing in memory applies.
             self.in_flight, self._events = set(), []

@@ -9,7 +9,7 @@ from coordinator.modes.saga.functions import name_old_run
 from coordinator.store import alerts
 from coordinator.store.causes import cause_of, participant_of
 from coordinator.store.records import Layout
-from coordinator.store.tags import tags_of
+from coordinator.store.tags import label_tags, tags_of
 from coordinator.store.values import HOSTS_LENGTH, NEVER, NOBODY, Extras, Row, Write, join_tags
 
 # An actor that is due this soon stays in memory with a timer. Recovery gives it a grace period before it claims.
@@ -22,13 +22,14 @@ ASK_FOR_LOCKS_SECONDS = 2.0
 class WriteBuilder:
     """Builds the writes of one transaction, starting from the row that was last read or written."""
 
-    def __init__(self, rules: Rules, last: Row | None, layout: Layout) -> None:
+    def __init__(self, rules: Rules, last: Row | None, layout: Layout, label_secret: bytes = b"") -> None:
         self.rules = rules
         self.last = last
         self.layout = layout
         self.needs: set[str] = set()  # The addresses that not every coordinator can call.
         self._hosts: set[str] = set()
         self._hosts_text = " "
+        self._labels = label_tags(rules.transaction.labels, label_secret) if rules.transaction.labels else ()
         self._tags: list[str] = []
         self._tags_text = ""
         self._served = 0
@@ -62,7 +63,7 @@ class WriteBuilder:
             encoded = self.layout.encode(transaction, unsaved.plans, unsaved.progress)
         owner, lane, due_at = self._ownership(now, node, keeps_timer)
         stuck_branch = next(iter(stuck.values())) if stuck else None
-        if (tags := tags_of(rules.record)) != self._tags:
+        if (tags := tags_of(rules.record, self._labels)) != self._tags:
             self._tags, self._tags_text = tags, join_tags(tags)
         old_tags = last.tags if last else ""
         row = Row(

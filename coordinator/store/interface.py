@@ -44,6 +44,7 @@ class Store(Protocol):
     """Methods block, may be called from any thread, and raise `StoreUnavailable`. A change is durable on return."""
 
     is_memory: bool
+    label_secret: bytes = b""  # See `tags.keyed`. `page` finds a label by its plain tag all the same.
 
     @property
     def sql(self) -> "SqlAbilities | None":

@@ -3,8 +3,9 @@
 A tag is stored when it appears and when it goes, and costs nothing in between.
 """
 
-import hashlib
+from collections.abc import Sequence
 from functools import lru_cache
+from hashlib import blake2b
 from itertools import islice
 
 from coordinator.core import waiting
@@ -14,7 +15,7 @@ from coordinator.store.causes import cause_of
 CAUSE = "cause"  # Of each stuck call.
 STUCK_AT = "stuck"  # The host of each stuck call.
 TEAM = "team"
-LABEL = "label"
+LABEL_PREFIX = "label:"
 NAME = "name"  # Of its saga or machine.
 VERSION = "version"  # NAME@NUMBER.
 UNFINISHED = "unfinished"  # The same, but it goes at the end, so that counting it reads only the live transactions.
@@ -28,19 +29,26 @@ def tag(kind: str, value: str) -> str:
     return f"{kind}:{value}".replace("\n", " ")
 
 
-@lru_cache(maxsize=16384)  # Each write of a transaction asks again.
 def label_tag(key: str, value: str) -> str:
     """Returns a hash, so that the index is small and holds no personal data in words."""
-    return tag(LABEL, hashlib.blake2b(f"{key}:{value}".encode(), digest_size=12).hexdigest())
+    return LABEL_PREFIX + blake2b(f"{key}:{value}".encode(), digest_size=12).hexdigest()
 
 
-def tags_of(record: Record) -> list[str]:
-    """Runs at every write, so it must not walk through all of the branches."""
-    tags: list[str] = []
+def keyed(label: str, secret: bytes) -> str:
+    """Returns a label's tag as an encrypted store has it. Without the secret, nobody can test a guess against it."""
+    return LABEL_PREFIX + blake2b(label.encode(), key=secret, digest_size=12).hexdigest()
+
+
+def label_tags(labels: dict[str, str], secret: bytes = b"") -> list[str]:
+    tags = list(map(label_tag, labels, labels.values()))
+    return [keyed(one, secret) for one in tags] if secret else tags
+
+
+def tags_of(record: Record, labels: Sequence[str] = ()) -> list[str]:
+    """Takes the `label_tags`. Runs at every write, so it must not walk through all of the branches."""
+    tags = [*labels] if record.transaction.labels else []  # Erasing is the only change to labels.
     if record.transaction.team is not None:
-        tags.append(tag(TEAM, record.transaction.team))
-    if labels := record.transaction.labels:
-        tags += map(label_tag, labels, labels.values())
+        tags.append(f"{TEAM}:{record.transaction.team}")
     if name := record.transaction.name:
         tags += _tags_of_version(name, record.transaction.version, record.transaction.finished_at is None)
     if record.stuck:

@@ -1,6 +1,7 @@
 """AES-256-GCM. A ciphertext is the key's id, a salt, a nonce, and what the cipher gives. This is a storage format."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,6 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 ID_BYTES = 6
 _SALT_BYTES = _NONCE_BYTES = 12
+_MESSAGES_PER_SALT = 65536
 _HEADER_BYTES = ID_BYTES + _SALT_BYTES + _NONCE_BYTES
 
 
@@ -22,11 +24,17 @@ class Key:
         self.material = material
         self.id = hashlib.blake2b(key=material, person=b"tcc key id", digest_size=ID_BYTES).digest()
         self._derivation = hashlib.blake2b(key=material, person=b"tcc message key", digest_size=32)
+        self.label_secret = hashlib.blake2b(key=material, person=b"tcc label key", digest_size=32).digest()
+        self._uses = itertools.count(1)
+        self._salted = self._with_new_salt()
 
     def encrypt(self, data: bytes, place: bytes) -> bytes:
         """`place` says where the data belongs. It is not stored, and is needed to decrypt."""
-        random = os.urandom(_SALT_BYTES + _NONCE_BYTES)
-        return self.id + random + self._cipher(random).encrypt(random[_SALT_BYTES:], data, place)
+        # One key is safe for 2^32 random nonces, which a busy coordinator uses in a week. So each salt gives another.
+        if not next(self._uses) % _MESSAGES_PER_SALT:
+            self._salted = self._with_new_salt()
+        (start, cipher), nonce = self._salted, os.urandom(_NONCE_BYTES)
+        return start + nonce + cipher.encrypt(nonce, data, place)
 
     def decrypt(self, data: bytes, place: bytes) -> bytes:
         random = data[ID_BYTES:_HEADER_BYTES]
@@ -35,8 +43,11 @@ class Key:
         except (InvalidTag, ValueError):
             raise CannotDecrypt("its ciphertext was changed") from None
 
+    def _with_new_salt(self) -> tuple[bytes, AESGCM]:
+        salt = os.urandom(_SALT_BYTES)
+        return self.id + salt, self._cipher(salt)
+
     def _cipher(self, random: bytes) -> AESGCM:
-        # One key is safe for 2^32 random nonces, which a busy coordinator uses in a week. So each message has its own.
         derivation = self._derivation.copy()
         derivation.update(random[:_SALT_BYTES])
         return AESGCM(derivation.digest())

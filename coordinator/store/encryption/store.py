@@ -1,7 +1,7 @@
 """A store that encrypts records and their parts. All else goes to the store inside it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec import structs
@@ -12,13 +12,17 @@ from coordinator.store.encryption.cipher import CannotDecrypt, Key
 from coordinator.store.interface import AsyncStore, Store
 from coordinator.store.nodes import Node, wait_for_silent
 from coordinator.store.records import SEAL, is_sealed, outline_of
+from coordinator.store.tags import LABEL_PREFIX, keyed
 from coordinator.store.values import Cursor, Damaged, Filter, Listed, Loaded, Result, Row, Write
+
+_RECORD = Row._fields.index("record")  # `_replace` is slow.
 
 
 class EncryptedStore:
     def __init__(self, inner: Store, given: list[Key]) -> None:
         self.inner = inner
         self.key: Key | None = None  # The one to write with. None until every coordinator has the first key.
+        self.label_secret = b""
         self._given = given
         self._keys = {key.id: key for key in given}
 
@@ -29,8 +33,11 @@ class EncryptedStore:
         """Changes to the first given key if it is new. Returns the coordinators that keep that from happening."""
         found, first = keyring.read(self.inner), self._given[0]
         keys = rotation.unlock(found.value, self._given) if found else []
-        self._keys = self._keys | {key.id: key for key in keys}
-        self.key = keys[0] if keys else None
+        # A dropped key stays, for a row that was read just before it was rewritten.
+        current = {key.id: key for key in reversed(keys)}
+        self._keys = {id: key for id, key in self._keys.items() if id not in current} | current
+        if keys:
+            self.key, self.label_secret = keys[0], keys[0].label_secret
         if node and any(key.id not in {known.id for known in keys} for key in self._given):
             rotation.announce(self.inner, node, self._given)
         if any(key.id == first.id for key in keys):
@@ -52,15 +59,20 @@ class EncryptedStore:
         return list(map(self._readable, self.inner.rows(ids)))
 
     def page(self, wanted: Filter, cursor: Cursor | None, limit: int) -> tuple[list[Listed], Cursor | None]:
-        found, end = self.inner.page(wanted, cursor, limit)
-        return list(map(Listed.of, self.rows([one.head.id for one in found]))), end
+        pages = [self.inner.page(one, cursor, limit) for one in self._under_each_key(wanted)]
+        end = max((end for _, end in pages if end), default=None)
+        found = {Cursor(one.head.created_at, one.head.id) for page, _ in pages for one in page}
+        shown = sorted((one for one in found if end is None or one >= end), reverse=True)
+        if len(shown) > limit:
+            shown, end = shown[:limit], shown[limit - 1]
+        return list(map(Listed.of, self.rows([one.id for one in shown]))), end
 
     def attach(self) -> AsyncStore:
         return _Attached(self.inner.attach(), self._encrypted)
 
     def for_forked_child(self) -> "EncryptedStore":
         child = EncryptedStore(self.inner.for_forked_child(), self._given)
-        child.key, child._keys = self.key, self._keys
+        child.key, child.label_secret, child._keys = self.key, self.label_secret, self._keys
         return child
 
     def encrypt(self, data: bytes, place: bytes) -> bytes | None:
@@ -80,6 +92,14 @@ class EncryptedStore:
             return decode(self._decrypted(row), parts)
         except CannotDecrypt as error:
             return Damaged(str(error))
+
+    def _under_each_key(self, wanted: Filter) -> Iterator[Filter]:
+        """Labels are hashed with the key of their time, or none. The latest is last, because rows move towards it."""
+        yield wanted
+        if any(tag.startswith(LABEL_PREFIX) for tag in wanted.tags):
+            for key in self._keys.values():
+                tags = [keyed(tag, key.label_secret) if tag.startswith(LABEL_PREFIX) else tag for tag in wanted.tags]
+                yield structs.replace(wanted, tags=tuple(tags))
 
     def _readable(self, row: Row) -> Row:
         try:
@@ -120,7 +140,7 @@ def _encrypt(key: Key, write: Write) -> Write:
     if extras and (parts := extras.encoded.new_parts):
         parts = [(number, SEAL + key.encrypt(data, _place_of(row, number))) for number, data in parts]
         extras = structs.replace(extras, encoded=structs.replace(extras.encoded, new_parts=parts))
-    return Write(row._replace(record=record), extras, write.old_tags)
+    return Write(Row(*row[:_RECORD], record, *row[_RECORD + 1 :]), extras, write.old_tags)
 
 
 def _place_of(row: Row, part: int) -> bytes:

@@ -16,13 +16,14 @@ DONE = Reply(Outcome.DONE, 200)
 class Driven:
     """A transaction that a test drives through its rules and writes by hand."""
 
-    def __init__(self, id, *, count=1, mode="tcc", at=1000.0, host="a", payload=b"{}", **fields):
+    def __init__(self, id, *, count=1, mode="tcc", at=1000.0, host="a", payload=b"{}", label_secret=b"", **fields):
         plans = [Plan(f"b{n}", f"http://{host}/x", Raw(payload)) for n in range(count)]
         for before, plan in zip(plans, plans[1:] if mode == "saga" else (), strict=False):
             plan.after = [before.name]
         branches = {plan.name: Branch(plan, Progress()) for plan in plans}
         self.transaction = Transaction(id, f"run-{id}", mode, at, branches=branches, **fields)
-        self.rows, self.now, self.calls = WriteBuilder(rules_for(self.transaction), None, Layout()), at, []
+        self.rows = WriteBuilder(rules_for(self.transaction), None, Layout(), label_secret)
+        self.now, self.calls = at, []
 
     def write(self, reply=None, node="node"):
         """Answers the calls in flight, and gives the next write."""

@@ -8,6 +8,7 @@ from coordinator.store.decoding import Sealed
 from coordinator.store.encryption import rewriting
 from coordinator.store.interface import StoreError
 from coordinator.store.opening import open_store
+from coordinator.store.tags import label_tag
 from coordinator.store.values import Damaged, Filter, Loaded, Saved, Write
 from tests.coordinator.store.driven import DONE, Driven
 
@@ -49,6 +50,29 @@ def test_nothing_is_stored_in_the_clear(with_keys):
 
     assert payloads(with_keys(OLD), "small", "large") == [SMALL, LARGE]
     assert [one.head.labels for one in store.page(Filter(tags=("team:shop",)), None, 5)[0]] == [{"name": "Alice"}] * 2
+
+
+def test_labels_are_hashed_with_the_key_and_found_through_every_change_of_it(with_keys):
+    def search(*labels):
+        wanted, cursor = Filter(tags=tuple(label_tag(*label) for label in labels)), None
+        while True:
+            page, cursor = store.page(wanted, cursor, 2)
+            yield from (one.head.id for one in page)
+            if cursor is None:
+                return
+
+    stores = [with_keys(*keys) for keys in ((), (OLD,), (NEW, OLD))]
+    for number in range(7):
+        writer, labels = stores[number % 3], {"customer": "42", "odd": str(number % 2)}
+        Driven(f"t{number}", at=1000.0 + number, label_secret=writer.label_secret, labels=labels).finish(writer)
+    store, guess = with_keys(NEW), Filter(tags=(label_tag("customer", "42"),))
+
+    for stored_without_a_key in (3, 0):
+        assert len(store.inner.page(guess, None, 10)[0]) == stored_without_a_key
+        assert list(search(("customer", "42"))) == [f"t{number}" for number in reversed(range(7))]
+        assert list(search(("customer", "42"), ("odd", "1"))) == ["t5", "t3", "t1"]
+        assert rewriting.rewrite_some(store, 60)
+    assert len({row.tags for row in store.rows([f"t{number}" for number in range(7)])}) == 2
 
 
 @on_one_store
