@@ -60,6 +60,8 @@ class Backend(ABC):
         """Read the branch's history. If it has no row, write `first_row`, unless that is None.
 
         The transaction may commit only if no other one has changed the row meanwhile: lock it, or watch it.
+        To save the `update`, a backend may confirm the row at once if that is all the update would do, and if the call
+        carries the row's payload. It says so in the history, and is then asked to `require_intact` instead.
         """
 
     @abstractmethod
@@ -97,6 +99,10 @@ class Backend(ABC):
     def cumulative_writes(self, session: Any, call: BarrierCall) -> list[str]:
         """List digests of the running handler's writes that add up if they are repeated, such as a debit."""
         return []
+
+    def require_intact(self, session: Any, call: BarrierCall) -> None:
+        """Raise unless an early confirm can still commit, whatever errors its handler caught."""
+        raise NotImplementedError
 
     def use_app(self, app: Any) -> None:  # noqa: B027
         """Note the Flask app, if sessions need its context outside requests."""

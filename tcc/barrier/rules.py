@@ -19,7 +19,7 @@ _NEVER_TRIED = ""  # The `payload_hash` of an empty rollback's row.
 _WRITE_SIGN = "~"
 _MAX_PENDING_WRITES = 200
 # While the branch is a hold, that column ends with this sign and the try's payload. No name or digest has the sign.
-_PAYLOAD_SIGN = " "
+PAYLOAD_SIGN = " "
 
 
 class State(StrEnum):
@@ -124,11 +124,12 @@ class Row(NamedTuple):
 
 
 class History(NamedTuple):
-    """What a backend finds for a call. The last two fields matter only if there is no row."""
+    """What a backend finds for a call. `horizon_ms` and `has_other_run` matter only if there is no row."""
 
     row: Row | None
     horizon_ms: int = 0  # The rows of branches that started earlier may have been purged.
     has_other_run: bool = False  # It may be found later, by `Backend.update`. Of two runs that race, one must find it.
+    is_confirmed_early: bool = False  # The row is as it was, less its payload. The stored one is confirmed already.
 
 
 class Admission(NamedTuple):
@@ -139,6 +140,7 @@ class Admission(NamedTuple):
     children: Sequence[str] = ()
     pending_writes: Sequence[str] = ()  # Digests of the writes that add up, from runs that raised `Pending`.
     payload: str | None = None  # The try's, if the row keeps it.
+    is_confirmed_early: bool = False
 
 
 def first_row(call: BarrierCall, payload: str | None = None) -> Row | None:
@@ -171,12 +173,14 @@ def judge(call: BarrierCall, history: History) -> Admission:
     children, writes, payload = read_notes(row)
     if call.uses_kept_payload and rule.verdict is Verdict.RUN and payload is None:
         raise _refusal("no_payload")
-    return Admission(rule, row.result.encode() if row.result else None, children, writes, payload)
+    return Admission(
+        rule, row.result.encode() if row.result else None, children, writes, payload, history.is_confirmed_early
+    )
 
 
 def read_notes(row: Row) -> tuple[list[str], list[str], str | None]:
     """Split the field `children` into the children's names, the digests of pending writes, and the kept payload."""
-    listed, _, payload = (row.children or "").partition(_PAYLOAD_SIGN)
+    listed, _, payload = (row.children or "").partition(PAYLOAD_SIGN)
     entries = listed.split(",") if listed else ()
     children = [entry for entry in entries if entry[0] != _WRITE_SIGN]
     return children, [entry[1:] for entry in entries if entry[0] == _WRITE_SIGN], payload or None
@@ -206,6 +210,8 @@ def changes(
     payload: str | None = None,
 ) -> dict[str, str | None]:
     """The fields of the row to write after the handler. There is always one, so that every run makes a write."""
+    if state is None and call.phase == CONFIRM:
+        state = State.TRIED  # The row may have been confirmed early.
     fields: dict[str, str | None] = {"participant": call.participant} if state is None else {"state": state.value}
     if state is not None and call.phase != CONFIRM:
         fields["result"] = result.decode() if result else None
@@ -220,7 +226,7 @@ def hash_payload(payload: Any) -> str:
 
 def _notes(children: Sequence[str], pending_writes: Sequence[str], payload: str | None) -> str | None:
     listed = ",".join([*children, *(_WRITE_SIGN + digest for digest in pending_writes[-_MAX_PENDING_WRITES:])])
-    return f"{listed}{_PAYLOAD_SIGN}{payload}" if payload else listed or None
+    return f"{listed}{PAYLOAD_SIGN}{payload}" if payload else listed or None
 
 
 def _refusal(code: str) -> Refused:

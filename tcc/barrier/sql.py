@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tcc.barrier.backend import Backend, Hold
-from tcc.barrier.rules import CHOREOGRAPHY_RUN, RULES, BarrierCall, History, Row, Verdict
+from tcc.barrier.rules import CHOREOGRAPHY_RUN, RULES, BarrierCall, History, Row, State, Verdict
 from tcc.barrier.tables import CLAIM_RUN, SHARED_HORIZON_ID, Tables, Values
 from tcc.failures import TransactionBroken
+from tcc.protocol import CONFIRM
 
 _RECENT_MS = 60_000
 
@@ -26,6 +27,8 @@ class SQLBackend(Backend):
 
     def lock(self, session: Any, call: BarrierCall, first_row: Row | None) -> History:
         tables, key = self._tables(session), _key(call)
+        if call.phase == CONFIRM and (history := self._confirm_early(tables, call)):
+            return history
         if first_row and (history := self._insert(tables, call, _new_row(call, first_row))):
             return history
         if first_row and tables.sql.dialect == "mysql":
@@ -47,10 +50,19 @@ class SQLBackend(Backend):
         if sql.dialect == "postgresql" and call.starts_run:
             if found := tables.read(sql.update(columns, True), values):
                 return bool(found[0][0])
+        elif sql.dialect == "mysql" and call.starts_run and tables.write(sql.update(columns, True), values):
+            return False
         # A MySQL connection with its own `client_flag` does not count a row whose values stay the same.
         elif tables.write(sql.update(columns), values) or tables.read(sql.lock_row, key):
             return sql.dialect == "mysql" and call.starts_run and bool(tables.read(sql.other_runs, key))
         raise TransactionBroken
+
+    def require_intact(self, session: Any, call: BarrierCall) -> None:
+        tables = self._tables(session)
+        if not tables.is_intact():
+            rows = tables.read(tables.sql.lock_row, _key(call))
+            if not rows or Row(*rows[0]).state != State.CONFIRMED:
+                raise TransactionBroken
 
     def has_other_run(self, session: Any, call: BarrierCall) -> bool:
         tables = self._tables(session)
@@ -94,6 +106,16 @@ class SQLBackend(Backend):
 
     def _bookkeep(self, work: Callable[[Tables], T]) -> T:
         return self.transact(lambda session: work(self._tables(session)), runs_handler=False)
+
+    def _confirm_early(self, tables: Tables, call: BarrierCall) -> History | None:
+        """Confirm the row in the round trip that locks it. Return None if the call is not the usual one."""
+        sql = tables.sql
+        # MariaDB reads and then writes. Below SERIALIZABLE, a try could commit between the two.
+        if not sql.confirm_early or call.uses_kept_payload or (sql.dialect == "mysql" and not self.serializable):
+            return None
+        for (result,) in tables.read(sql.confirm_early, _key(call) | {"payload_hash": call.payload_hash}):
+            return History(Row(call.participant, State.TRIED, call.payload_hash, result), is_confirmed_early=True)
+        return None
 
     def _insert(self, tables: Tables, call: BarrierCall, row: Values) -> History | None:
         """Write the branch's first row, and read its history. Return None if it has a row already."""

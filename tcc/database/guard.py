@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from sqlalchemy.util import await_only
 
 from tcc import sql
-from tcc.database import watch
+from tcc.database import direct, watch
 from tcc.database.repeats import SessionWriteLog
 from tcc.database.uncommitted import Uncommitted
 from tcc.dbapi import driver, errors, mysql_catalog
@@ -46,7 +46,7 @@ class Guard(Uncommitted):
         self._dbapi_connection = connection.connection.dbapi_connection
         self._external_effects = external_effects
         self._fault: BaseException | None = None
-        self._rolled_back = False
+        self._rolled_back = self._has_seen_error = False
         self.writes = SessionWriteLog()
 
     def run(self, work: Callable[[], T]) -> T:
@@ -72,8 +72,16 @@ class Guard(Uncommitted):
         """Return the statement, if it may run on the handler's connection."""
         if self.connection.closed:
             self._refuse(str(TransactionBroken()))
-        self._check_own(statement)
+        self._judge(statement)
         return statement
+
+    def is_intact(self) -> bool:
+        """Whether it is known, without a statement, that the transaction has lost none of its writes."""
+        if self._rolled_back or self.connection.closed or self.connection.invalidated:
+            return False
+        if self.connection.dialect.name == "postgresql":
+            return driver.is_intact_psycopg(self.connection.connection.driver_connection)
+        return not self._has_seen_error
 
     def on_statement(self, connection: Connection, statement: str) -> None:
         if connection is self.connection:
@@ -157,11 +165,16 @@ class Guard(Uncommitted):
         return {} if self.connection.dialect.is_async else driver.checked_methods(target, type(raw), checks)
 
     def _note_error(self, error: Exception) -> None:
+        self._has_seen_error = True
         cause = error.orig if isinstance(error, DBAPIError) else error
         if errors.has_rolled_back(cause, self._dbapi_connection):
             self._fault = self._fault or error
 
     def _check_own(self, statement: str) -> None:
+        self._judge(statement)
+        direct.send_deferred(self.connection)
+
+    def _judge(self, statement: str) -> None:
         connection = self.connection
         effects = effects_of(statement, connection.dialect.name)
         if effects.ends_transaction:

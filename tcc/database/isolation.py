@@ -9,10 +9,12 @@ from sqlalchemy import Connection, Pool, event
 from sqlalchemy.util import await_only
 
 from tcc.database import direct
+from tcc.dbapi import MYSQL_DIALECTS
 from tcc.dbapi.priority import MYSQL_RELEASE, PSYCOPG_SERIALIZABLE, SET_SERIALIZABLE
 from tcc.dbapi.retries import Retries
 
 _ON_RETURN = "tcc_on_return"
+_MYSQL_IN_TRANSACTION = 1  # A flag in the status of the server's replies.
 
 
 def wait_on_loop(futures: list[Future[None]], seconds: float) -> None:
@@ -31,11 +33,25 @@ def begin_serializable(connection: Connection, retries: Retries, is_pooled: bool
         set_level = pooled.dbapi_connection.set_isolation_level
         pooled.info[_ON_RETURN] = partial(set_level, driver.isolation_level)
         set_level(PSYCOPG_SERIALIZABLE)
+    elif is_pooled and direct.has_blocks(dialect):
+        direct.defer(connection, SET_SERIALIZABLE)
     else:
         direct.execute(connection, SET_SERIALIZABLE)
     if retries.needs_priority and dialect.name != "postgresql":
         pooled.info[_ON_RETURN] = partial(_release_priority, pooled.dbapi_connection)
     retries.give_way_if_needed(dialect.name, lambda query: direct.rows_of(connection, query)[0][0])
+
+
+def skip_reset(connection: Connection) -> None:
+    """Call it just before the commit of a pooled connection. The pool's ROLLBACK after it would be a round trip."""
+    if connection.dialect.name in MYSQL_DIALECTS:
+        connection.info.setdefault(_ON_RETURN, partial(_skip_rollback_if_idle, connection.connection))
+
+
+def _skip_rollback_if_idle(pooled: Any) -> None:
+    # mysqlclient does not show the status. `pooled` is a proxy that ends with this checkout.
+    if not getattr(pooled.driver_connection, "server_status", _MYSQL_IN_TRANSACTION) & _MYSQL_IN_TRANSACTION:
+        pooled.rollback = lambda: None
 
 
 def _release_priority(dbapi_connection: Any) -> None:

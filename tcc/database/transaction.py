@@ -59,6 +59,8 @@ class Attempt(watch.Watch):
                     raise TransactionBroken
                 if self._serializable:
                     galera.serialize(connection)
+                if not isinstance(self._bind, Connection):
+                    isolation.skip_reset(connection)
                 outer.commit()
             except BaseException:
                 session.rollback()
@@ -68,6 +70,7 @@ class Attempt(watch.Watch):
     def on_statement(self, connection: Connection, statement: str) -> None:
         if not self._has_begun and connection.engine is self._bind.engine and connection.dialect.name != "sqlite":
             self._begin(connection)
+        direct.send_deferred(connection)
 
     def _connect(self) -> Connection:
         bind, session = self._bind, self._session

@@ -11,6 +11,12 @@ from typing import Any, NamedTuple
 _DECLARE_SEAL = (
     "DECLARE tcc_seal CURSOR WITH HOLD FOR SELECT CAST('a handler must not commit' || left(random()::text, 0) AS int)"
 )
+_PSYCOPG_IN_TRANSACTION = 2  # psycopg.pq.TransactionStatus.INTRANS
+
+
+def is_intact_psycopg(driver: Any) -> bool:
+    """Whether it is psycopg's, in a transaction with no error. After one, PostgreSQL takes a commit for a rollback."""
+    return hasattr(driver, "pgconn") and driver.pgconn.transaction_status == _PSYCOPG_IN_TRANSACTION
 
 
 class Undo(list[Callable[[], object]]):

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import IntegrityError
 
 from tcc.barrier.tables import Statements, Tables, Values
-from tcc.dbapi import errors
+from tcc.dbapi import driver, errors
 
 _PARAMETER = re.compile(r":(\w+)")
 _statements = cache(Statements)
@@ -16,8 +16,11 @@ _statements = cache(Statements)
 
 class DjangoTables(Tables):
     def __init__(self, connection: Any) -> None:
-        self.sql = _statements(connection.vendor)
+        self.sql = _statements(connection.vendor, confirms_early=connection.Database.__name__ == "psycopg")
         self._connection = connection
+
+    def is_intact(self) -> bool:
+        return driver.is_intact_psycopg(self._connection.connection)
 
     def read(self, statement: str, values: Values) -> Sequence[Any]:
         text, names = _positional(statement)

@@ -89,7 +89,7 @@ class Runner:
 
     def _run_handler(self, handler: Handler, request: IncomingCall, session: Any, admission: Admission) -> CallReply:
         call = request.call
-        kept = _text(request) if call.phase == protocol.TRY else admission.payload
+        kept = _text(request) if call.phase == protocol.TRY or admission.is_confirmed_early else admission.payload
         branch: BranchCall = BranchCall(
             call.transaction_id,
             call.run,
@@ -109,7 +109,10 @@ class Runner:
             return wire.pending(pending.retry_after)
         if admission.pending_writes:
             self._checked_writes(session, call, admission)
-        barrier.leave(self.backend, session, call, admission.rule.state, result, branch.children, (), kept)
+        if admission.is_confirmed_early:
+            self.backend.require_intact(session, call)
+        else:
+            barrier.leave(self.backend, session, call, admission.rule.state, result, branch.children, (), kept)
         return _done(handler, call, result, branch.children)
 
     def _checked_writes(self, session: Any, call: BarrierCall, admission: Admission) -> list[str]:

@@ -15,8 +15,6 @@ from coordinator.store.records import SEAL, is_sealed, outline_of
 from coordinator.store.tags import LABEL_PREFIX, keyed
 from coordinator.store.values import Cursor, Damaged, Filter, Listed, Loaded, Result, Row, Write
 
-_RECORD = Row._fields.index("record")  # `_replace` is slow.
-
 
 class EncryptedStore:
     def __init__(self, inner: Store, given: list[Key]) -> None:
@@ -140,7 +138,7 @@ def _encrypt(key: Key, write: Write) -> Write:
     if extras and (parts := extras.encoded.new_parts):
         parts = [(number, SEAL + key.encrypt(data, _place_of(row, number))) for number, data in parts]
         extras = structs.replace(extras, encoded=structs.replace(extras.encoded, new_parts=parts))
-    return Write(Row(*row[:_RECORD], record, *row[_RECORD + 1 :]), extras, write.old_tags)
+    return Write(row._replace(record=record), extras, write.old_tags)
 
 
 def _place_of(row: Row, part: int) -> bytes:

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, Dialect, Table, text
 from sqlalchemy.exc import IntegrityError
 
 from tcc.barrier.tables import Statements, Tables, Values
-from tcc.database import direct
+from tcc.database import direct, watch
+from tcc.database.guard import Guard
 from tcc.dbapi import MYSQL_DIALECTS, errors
 
 
@@ -17,6 +18,9 @@ class SQLAlchemyTables(Tables):
         self._connection, self._check = connection, check
         rows, horizons = schema
         self.sql = _statements(connection.dialect, connection.schema_for_object(rows), rows, horizons)
+
+    def is_intact(self) -> bool:
+        return isinstance(guard := watch.current(), Guard) and guard.is_intact()
 
     def read(self, statement: str, values: Values) -> Sequence[Any]:
         return direct.rows_of(self._connection, self._check(statement), values)
@@ -35,5 +39,6 @@ class SQLAlchemyTables(Tables):
 
 @lru_cache(maxsize=256)
 def _statements(dialect: Dialect, schema: str | None, *tables: Table) -> Statements:
-    names = (direct.table_name(dialect, schema, table) for table in tables)
-    return Statements("mysql" if dialect.name in MYSQL_DIALECTS else dialect.name, *names)
+    rows, horizons = (direct.table_name(dialect, schema, table) for table in tables)
+    confirms_early = dialect.driver == "psycopg" or direct.has_blocks(dialect)  # Elsewhere it saves no round trip.
+    return Statements("mysql" if dialect.name in MYSQL_DIALECTS else dialect.name, rows, horizons, confirms_early)

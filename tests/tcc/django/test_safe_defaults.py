@@ -116,8 +116,8 @@ def test_a_handler_cannot_end_its_transaction(bank, ending):
 @only_on("mariadb")
 @pytest.mark.parametrize("way", ["statement", "callproc", "ddl"])
 def test_mysql_writes_that_cannot_roll_back_are_stopped(bank, way):
-    bank.execute("CREATE OR REPLACE TABLE notes (n INT) ENGINE=MyISAM")
-    bank.execute("CREATE OR REPLACE PROCEDURE note() INSERT INTO notes VALUES (1)")
+    bank.execute("CREATE TABLE IF NOT EXISTS notes (n INT) ENGINE=MyISAM")
+    bank.execute("CREATE PROCEDURE IF NOT EXISTS note() INSERT INTO notes VALUES (1)")
 
     def handler(connection, branch):
         bank.debit()
