@@ -1,4 +1,4 @@
-"""The console in Chromium, as it is deployed: on PostgreSQL, with two coordinators behind a TLS proxy."""
+"""The console in Chromium, as it is deployed: on PostgreSQL or Redis, with two coordinators behind a TLS proxy."""
 
 import re
 import time
@@ -19,6 +19,7 @@ from tests.support.events import Service
 from tests.support.incidents import Incidents
 from tests.support.ports import free_port
 from tests.support.processes import Process, wait_until
+from tests.support.redis_servers import RedisCluster, RedisServer
 from tests.support.requirements import need
 
 pytestmark = pytest.mark.long
@@ -39,8 +40,8 @@ http {{
 
 
 @pytest.fixture
-def site(start, start_coordinator, new_page, recorder, tmp_path):
-    server = start(PostgresServer())
+def site(request, start, start_coordinator, new_page, recorder, tmp_path):
+    server = start(getattr(request, "param", PostgresServer)())
     database = server.new_database()
     coordinators, port = [start_coordinator(database=database, token=TOKEN) for _ in range(2)], free_port()
     certify(tmp_path, "server", certify(tmp_path, "ca"))
@@ -55,6 +56,7 @@ def site(start, start_coordinator, new_page, recorder, tmp_path):
     )
 
 
+@pytest.mark.parametrize("site", [PostgresServer, RedisCluster], indirect=True)
 def test_repairs_and_approvals_go_through_either_coordinator_and_outlive_one(site):
     page, incidents, served_by = site.page, site.incidents, set()
     page.on("response", lambda reply: served_by.add(reply.headers.get("served-by")))
@@ -105,6 +107,7 @@ def test_a_session_that_expires_changes_nothing_and_leads_back(site):
     expect(watching.locator("#live")).to_have_text("Live")
 
 
+@pytest.mark.parametrize("site", [PostgresServer, RedisServer], indirect=True)
 def test_an_outage_of_the_database_is_shown_and_the_page_recovers(site):
     page, id = site.page, site.incidents.pending()
     sign_in(page, f"{site.home}waiting", TOKEN)
