@@ -23,6 +23,8 @@ def check(servers: Servers) -> None:
     servers.discover()
     if len(servers.address.hosts) > 1 and not servers.is_cluster:
         raise StoreError("the database URL names several hosts, but they are not a Redis Cluster; name the primary")
+    if servers.is_cluster:
+        servers.add_unlisted_replicas()
     warnings: set[str] = set()
     for node in servers.nodes.values():
         try:

@@ -19,6 +19,7 @@ from coordinator.store.interface import StoreFull, StoreUnavailable
 from coordinator.store.redis import scripts
 from coordinator.store.redis.address import SLOTS, Address, Host
 from coordinator.store.redis.partitions import Call, Partition
+from coordinator.store.redis.replicas import read_nodes
 from coordinator.store.redis.shard import FAILURES, Shard
 from tcc.redis_durability import ask
 
@@ -122,6 +123,17 @@ class Servers:
                 node.close()
             return
         raise errors[0]
+
+    def add_unlisted_replicas(self) -> None:
+        """CLUSTER SLOTS leaves out a replica that has had no write yet, as in a new cluster."""
+        for asked in list(self.nodes.values()):
+            with suppress(*FAILURES), asked.connection() as connection:
+                listed = {member[2].decode() for one in ask(connection, "CLUSTER", "SLOTS") for member in one[2:]}
+                for node in read_nodes(connection):
+                    if "slave" in node.flags and node.id not in listed and not node.flags & {"fail", "noaddr"}:
+                        name, _, port = node.name.rpartition(":")
+                        self.nodes.setdefault((name, int(port)), self._new_shard((name, int(port))))
+                return
 
     def close(self) -> None:
         for node in self.nodes.values():
