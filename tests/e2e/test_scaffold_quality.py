@@ -34,7 +34,8 @@ def test_every_new_service_passes_strict_mypy(tmp_path):
         create(written := tmp_path / "written" / name, framework, kind)
         (written / name).rename(tmp_path / name)
         (written / "tests").rename(tmp_path / name / "tests")  # So that one run of mypy can check them all.
-    run("-m", "mypy", "--strict", *names, cwd=tmp_path, MYPYPATH=ROOT)
+    # With MYPYPATH, mypy checks the toolkit too, which calls untyped parts of redis-py.
+    run("-m", "mypy", "--strict", "--untyped-calls-exclude=redis", *names, cwd=tmp_path, MYPYPATH=ROOT)
 
 
 def test_the_slim_wheel_that_a_service_depends_on_installs_without_the_server(tmp_path):

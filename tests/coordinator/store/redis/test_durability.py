@@ -130,6 +130,7 @@ def test_what_a_replica_lacks_is_neither_acknowledged_nor_read(start, opened):
     with pytest.raises(StoreError, match="it is a replica"):
         opened(replica.url)
     writer, reader = opened(f"{primary.url}?replicas=1"), opened(f"{primary.url}?replicas=1")
+    writer.save([Driven("first").write()])  # The server learns the script with the first write.
 
     replica.signal(signal.SIGSTOP)
     assert isinstance(save_from_the_loop(writer, [Driven("t").write()])[0], StoreUnavailable)
