@@ -8,7 +8,7 @@ from coordinator.core.erasure import COPY_SECONDS
 from coordinator.service import transactions
 from tcc.errors import RequestError
 from tests.simulation.restores import URLS
-from tests.simulation.test_restores import NORTH, leg, story
+from tests.simulation.stories import NORTH, leg, story
 
 NAME = "Zebediah"
 BY_LABEL = {"filter": {"label": ["customer:42"]}}
