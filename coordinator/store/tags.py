@@ -48,7 +48,7 @@ def tags_of(record: Record, labels: Sequence[str] = ()) -> list[str]:
     """Takes the `label_tags`. Runs at every write, so it must not walk through all of the branches."""
     tags = [*labels] if record.transaction.labels else []  # Erasing is the only change to labels.
     if record.transaction.team is not None:
-        tags.append(f"{TEAM}:{record.transaction.team}")
+        tags.append(tag(TEAM, record.transaction.team))
     if name := record.transaction.name:
         tags += _tags_of_version(name, record.transaction.version, record.transaction.finished_at is None)
     if record.stuck:

@@ -72,7 +72,7 @@ class Guard(Uncommitted):
         """Return the statement, if it may run on the handler's connection."""
         if self.connection.closed:
             self._refuse(str(TransactionBroken()))
-        self._judge(statement)
+        self._check_effects(statement)
         return statement
 
     def is_intact(self) -> bool:
@@ -171,10 +171,10 @@ class Guard(Uncommitted):
             self._fault = self._fault or error
 
     def _check_own(self, statement: str) -> None:
-        self._judge(statement)
+        self._check_effects(statement)
         direct.send_deferred(self.connection)
 
-    def _judge(self, statement: str) -> None:
+    def _check_effects(self, statement: str) -> None:
         connection = self.connection
         effects = effects_of(statement, connection.dialect.name)
         if effects.ends_transaction:
