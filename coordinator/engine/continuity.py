@@ -19,6 +19,7 @@ class Continuity:
         self.gap_ended_at = 0.0
         self.watching_since = 0.0  # This node's own part of that time, which it announces as its start.
         self.last_beat = 0.0
+        self._first_beat = 0.0
         self.lost_at = 0.0  # When some node last saw that the store had lost writes.
         self._node, self._now = node, now
         self._restarts, self._restarts_seen = restarts, restarts()
@@ -39,6 +40,10 @@ class Continuity:
         if now > self.watching_since + LEASE_SECONDS:
             self._first_seen = {}
 
+    def after_beat(self, seen_at: float) -> None:
+        self._first_beat = self._first_beat or seen_at
+        self.last_beat = seen_at
+
     def check(self, written: float, stored: Mapping[str, Node]) -> None:
         """Compares the heartbeat that this node had written before a read with the nodes that it read."""
         if (restarts := self._restarts()) != self._restarts_seen:  # One shard may have been restored alone.
@@ -47,9 +52,9 @@ class Continuity:
         if (lost_at := max((node.lost_at for node in stored.values()), default=0.0)) > self.lost_at:
             self.lost_at, self.gap_ended_at = lost_at, max(self.gap_ended_at, lost_at)
         own = stored.get(self._node)
-        # If another node has removed this one as dead, that node's heartbeat is the later one.
+        # A copy that lacks this node is older than its first heartbeat. A node that removed it as dead is newer.
         latest = own.seen_at if own else max((node.seen_at for node in stored.values()), default=0.0)
-        if latest < written - _ROUNDING_SECONDS:
+        if latest < (written if own else min(written, self._first_beat)) - _ROUNDING_SECONDS:
             self.note_loss()
         elif self._was_cut_off or (written and not own):
             self._end_gap()

@@ -57,7 +57,9 @@ class Membership:
         owners = [owner for owner in store.count("owner") if owner != context.node]
         silences = nodes.silences(store, now)  # Read after the owners, so that a new node is among them.
         for node, silence in list(silences.items()):
-            if node != context.node and silence >= CLOSED_LEASE_SECONDS and self._has_closed(node, now):
+            # Our heartbeat must be the later one, or the node would take its removal for a restore.
+            is_silent = silence >= max(CLOSED_LEASE_SECONDS, now - self.renewed_at)
+            if node != context.node and is_silent and self._has_closed(node, now):
                 nodes.remove(store, node)
                 del silences[node]
         has_left, self._known = bool(self._known - silences.keys()), set(silences)
@@ -88,11 +90,12 @@ class Membership:
             node = nodes.Node(context.node, self._name, continuity.watching_since, now, continuity.lost_at)
             # If the store goes back between the read and the write, the old heartbeat is the only sign of it.
             if nodes.announce(store, node, next((one.version for one in stored if one.name == node.id), ABSENT)):
-                continuity.last_beat = now
+                continuity.after_beat(now)
                 return now
 
     def _has_closed(self, node: str, now: float) -> bool:
         if now - self._token_changed_at <= nodes.LEASE_SECONDS:  # What closed our connection closed the others' too.
             return False
         token = self._context.store.get_document(TOKENS, node)
-        return token is not None and self._presence.is_closed(token.value)
+        # Ours may have closed too since the last heartbeat, so it is checked afterwards.
+        return token is not None and self._presence.is_closed(token.value) and self._presence.hold() == self._token

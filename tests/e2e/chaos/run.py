@@ -24,6 +24,7 @@ GALERA_CALLERS = 12  # Its three nodes apply every write on this one machine. Wi
 SETTLE_SECONDS = 45
 # Lines that a coordinator logs only for a bug of its own.
 BUG_MARKS = ("cannot be processed", "failed inside the coordinator")
+LOSS_MARK = "the store has lost writes"  # True only after a restore.
 
 
 @dataclass
@@ -56,7 +57,8 @@ def run(seed, count, time_limit, say=lambda line: None, database="postgres"):
             findings += [f"{name} ended by itself" for name, one in cluster.processes.items() if not one.running]
         evidence = collect(cluster, transfers, callers.answers)
         logs = {name: process.output for name, process in cluster.processes.items()}
-    findings += [f"{name} logged: {mark}" for name, log in logs.items() for mark in BUG_MARKS if mark in log]
+    marks = (*BUG_MARKS, LOSS_MARK)
+    findings += [f"{name} logged: {mark}" for name, log in logs.items() for mark in marks if mark in log]
     findings += [f"{client.statuses[500]} replies had the status 500"] if client.statuses[500] else []
     findings += sorted(person.findings) + audit(evidence)
     return Report(evidence, findings, faults, client.statuses, logs, person.acts, callers.lost_rows)
