@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from tcc.barrier.backend import Backend, Hold
 from tcc.barrier.rules import CHOREOGRAPHY_RUN, RULES, BarrierCall, History, Row, State, Verdict
 from tcc.barrier.tables import CLAIM_RUN, SHARED_HORIZON_ID, Tables, Values
+from tcc.dbapi.marks import Mark
 from tcc.failures import TransactionBroken
 from tcc.protocol import CONFIRM
 
@@ -26,21 +27,12 @@ class SQLBackend(Backend):
         """Call `query`, which sees only committed rows and takes no lock."""
 
     def lock(self, session: Any, call: BarrierCall, first_row: Row | None) -> History:
-        tables, key = self._tables(session), _key(call)
-        if call.phase == CONFIRM and (history := self._confirm_early(tables, call)):
-            return history
-        if first_row and (history := self._insert(tables, call, _new_row(call, first_row))):
-            return history
-        if first_row and tables.sql.dialect == "mysql":
-            # A failed insert leaves a shared lock, and duplicates that all upgrade it deadlock. So only writers do.
-            rows = [Row(*row) for row in tables.read(tables.sql.share_row, key)]
-            if rows and RULES[rows[0].state, call.phase].verdict is not Verdict.RUN:
-                return History(rows[0])
-        if locked := tables.read(tables.sql.lock_row, key):
-            return History(Row(*locked[0]))
-        if first_row:  # The insert found a row a moment ago, so a purge has just deleted it.
-            return History(None, horizon_ms=call.started_ms + 1)
-        return History(None, _read_horizon(tables, call))
+        tables = self._tables(session)
+        history, sql = self._lock(tables, call, first_row), tables.sql
+        if sql.dialect == "mysql":
+            values = _key(call) | {"started_ms": call.started_ms, "marked_ms": call.started_ms + 1}
+            tables.offer_mark(Mark(tables.write, sql.set_mark, sql.clear_mark, values))
+        return history
 
     def update(self, session: Any, call: BarrierCall, changes: Mapping[str, str | None]) -> bool:
         """The update also proves that the transaction is still alive, whatever errors the handler caught."""
@@ -106,6 +98,23 @@ class SQLBackend(Backend):
 
     def _bookkeep(self, work: Callable[[Tables], T]) -> T:
         return self.transact(lambda session: work(self._tables(session)), runs_handler=False)
+
+    def _lock(self, tables: Tables, call: BarrierCall, first_row: Row | None) -> History:
+        key = _key(call)
+        if call.phase == CONFIRM and (history := self._confirm_early(tables, call)):
+            return history
+        if first_row and (history := self._insert(tables, call, _new_row(call, first_row))):
+            return history
+        if first_row and tables.sql.dialect == "mysql":
+            # A failed insert leaves a shared lock, and duplicates that all upgrade it deadlock. So only writers do.
+            rows = [Row(*row) for row in tables.read(tables.sql.share_row, key)]
+            if rows and RULES[rows[0].state, call.phase].verdict is not Verdict.RUN:
+                return History(rows[0])
+        if locked := tables.read(tables.sql.lock_row, key):
+            return History(Row(*locked[0]))
+        if first_row:  # The insert found a row a moment ago, so a purge has just deleted it.
+            return History(None, horizon_ms=call.started_ms + 1)
+        return History(None, _read_horizon(tables, call))
 
     def _confirm_early(self, tables: Tables, call: BarrierCall) -> History | None:
         """Confirm the row in the round trip that locks it. Return None if the call is not the usual one."""

@@ -8,6 +8,7 @@ from typing import Any
 from tcc.barrier.backend import Hold
 from tcc.barrier.rules import CHOREOGRAPHY_RUN, FINISHED, PAYLOAD_SIGN, Row, State
 from tcc.dbapi import SEPARATOR
+from tcc.dbapi.marks import Mark
 
 ROWS, HORIZONS = "tcc_barrier", "tcc_barrier_horizon"
 KEY = ("transaction_id", "run", "branch")
@@ -41,6 +42,10 @@ class Statements:
         self.lock_row, self.share_row = row + lock, row + share
         self.delete_row = f"DELETE FROM {rows} WHERE {_HAS_KEY}"
         self.delete_claim = f"{self.delete_row} AND result = :result"
+
+        # These move the start to `:marked_ms` and back. No other call can see that, because the row is locked.
+        self.set_mark = f"UPDATE {rows} SET started_ms = :marked_ms WHERE {_HAS_KEY}"
+        self.clear_mark = f"UPDATE {rows} SET started_ms = :started_ms WHERE {_HAS_KEY} AND started_ms = :marked_ms"
 
         # Confirms a row that has no children and no pending writes, and gives its result.
         is_plain = (
@@ -129,6 +134,10 @@ class Tables(ABC):
     @abstractmethod
     def is_intact(self) -> bool:
         """Whether it is known, without a statement, that the transaction has lost none of its writes."""
+
+    @abstractmethod
+    def offer_mark(self, mark: Mark) -> None:
+        """Give the mark to the guard of the running handler, if there is one."""
 
     @abstractmethod
     def read(self, statement: str, values: Values) -> Sequence[Any]: ...

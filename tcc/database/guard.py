@@ -15,6 +15,7 @@ from tcc.database import direct, watch
 from tcc.database.repeats import SessionWriteLog
 from tcc.database.uncommitted import Uncommitted
 from tcc.dbapi import driver, errors, mysql_catalog
+from tcc.dbapi.marks import HiddenRollback, Mark
 from tcc.dbapi.messages import ENDING_STATEMENT, OR_DECLARE
 from tcc.dbapi.statements import effects_of
 from tcc.failures import TransactionBroken
@@ -48,6 +49,7 @@ class Guard(Uncommitted):
         self._fault: BaseException | None = None
         self._rolled_back = self._has_seen_error = False
         self.writes = SessionWriteLog()
+        self.mark: Mark | None = None
 
     def run(self, work: Callable[[], T]) -> T:
         """Call `work` and flush the session, while the transaction cannot be committed. Raises if it did not last."""
@@ -126,11 +128,13 @@ class Guard(Uncommitted):
                 self.session.flush()
             except Exception as error:
                 if self._fault is None or self._fault is error:
+                    self._clear_mark(error)
                     raise
             if self._fault:
                 raise self._fault
             if self._rolled_back:
                 raise TransactionBroken
+            self._clear_mark()
         return result
 
     def _seal(self, seals: driver.Undo) -> None:
@@ -138,6 +142,8 @@ class Guard(Uncommitted):
         connection, refuse = self.connection, partial(self._refuse, _COMMIT)
         get_bind = partial(self._bind_unless_written, self.session.get_bind, connection.engine)
         seals.shadow(self.session, commit=refuse, get_bind=get_bind)
+        if connection.dialect.is_async:  # The way to an async driver's cursor, whose statements are not seen.
+            seals.shadow(self.session, connection=partial(self._marked, self.session.connection))
         driver_seals, close = driver.Undo(), connection.close
         seals.append(driver_seals.__exit__)
 
@@ -161,14 +167,27 @@ class Guard(Uncommitted):
             seals.shadow(raw, commit=refuse, begin=refuse, rollback=rollback, **self._checked_methods(raw, raw))
 
     def _checked_methods(self, target: Any, raw: Any) -> dict[str, Callable[..., Any]]:
-        checks = driver.Checks(self._check_own, self._note_error)
+        checks = driver.Checks(partial(self._marked, self._check_own), self._note_error)
         return {} if self.connection.dialect.is_async else driver.checked_methods(target, type(raw), checks)
+
+    def _marked(self, reach_driver: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """The driver's own cursor can also raise an error later, while its rows are read."""
+        self._set_mark()
+        return reach_driver(*arguments, **options)
+
+    def _set_mark(self) -> None:
+        if self.mark and not (self._fault or self._rolled_back):
+            self.mark.set()
+
+    def _clear_mark(self, error: Exception | None = None) -> None:
+        if self.mark and self.session.is_active and not (self._fault or self._rolled_back):
+            self.mark.clear(error)
 
     def _note_error(self, error: Exception) -> None:
         self._has_seen_error = True
-        cause = error.orig if isinstance(error, DBAPIError) else error
+        cause, fault = (error.orig, error) if isinstance(error, DBAPIError) else (error, HiddenRollback())
         if errors.has_rolled_back(cause, self._dbapi_connection):
-            self._fault = self._fault or error
+            self._fault = self._fault or fault
 
     def _check_own(self, statement: str) -> None:
         self._check_effects(statement)
@@ -179,6 +198,8 @@ class Guard(Uncommitted):
         effects = effects_of(statement, connection.dialect.name)
         if effects.ends_transaction:
             self._refuse(ENDING_STATEMENT)
+        if effects.needs_mark:
+            self._set_mark()
         if not effects.writes:
             return
         if self._fault:
@@ -215,6 +236,12 @@ class Guard(Uncommitted):
 
     def _refuse(self, message: str) -> NoReturn:
         raise self._note(message)
+
+
+def offer_mark(mark: Mark) -> None:
+    """The running handler's guard keeps the first mark that it is offered."""
+    if isinstance(guard := watch.current(), Guard):
+        guard.mark = guard.mark or mark
 
 
 def _is_from_server(error: Exception) -> bool:

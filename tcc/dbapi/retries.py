@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from tcc.backoff import backoff
 from tcc.dbapi import errors
+from tcc.dbapi.marks import HiddenRollback
 from tcc.dbapi.priority import GIVE_WAY_SECONDS, GiveWay, RetryQueue, claim_query, is_free_query
 
 T = TypeVar("T")
@@ -100,7 +101,8 @@ def run_with_retries(
             except GiveWay:
                 sleep(retries.pause_to_give_way())
             except Exception as error:
-                if (failure := classify(error)) is None or (pause := retries.pause_after(failure)) is None:
+                failure = Failure.CONFLICT if isinstance(error, HiddenRollback) else classify(error)
+                if failure is None or (pause := retries.pause_after(failure)) is None:
                     raise
                 if turn is None and failure is Failure.CONFLICT:
                     queue.note_first_attempt(lost=True)

@@ -50,6 +50,8 @@ _TARGET_LIST = _pattern(rf"""
 _SUBQUERY = _pattern(r"\(\s*SELECT\b(?:[^()]|\([^()]*\))*\)")
 _LISTED = _pattern(rf"(?:^|,|\b(?:JOIN|FROM|USING)\b)[\s(]*{_NAME}")
 _CALLED = _pattern(rf"\bCALL\s+{_NAME}")
+# A procedure can catch errors. A mark made after a savepoint would go with a rollback to that savepoint.
+_NEEDS_MARK = _pattern(r"\b(?:CALL|HANDLER\s+FOR|SAVEPOINT)\b")
 
 
 class Effects(NamedTuple):
@@ -58,6 +60,7 @@ class Effects(NamedTuple):
     tables: tuple[TableName, ...] = ()  # Those that it writes to. Only for MySQL, like `procedures`.
     procedures: tuple[TableName, ...] = ()
     may_write: bool = False  # A SELECT that calls a function, or that has INTO.
+    needs_mark: bool = False  # The `Mark` that finds hidden rollbacks must be set before it.
 
 
 def effects_of(statement: str, dialect: str) -> Effects:
@@ -82,8 +85,8 @@ def _read(statement: str, is_mysql: bool) -> Effects:
     parts = [part.strip().lstrip("( \n") for part in code.split(";")]
     written = ";".join(part for part in parts if _WRITES.match(part))
     if is_mysql:
-        ends = any(map(_MYSQL_ENDS.match, parts))
-        return Effects(bool(written), ends, _targets(written), _names(_CALLED, written))
+        ends, needs_mark = any(map(_MYSQL_ENDS.match, parts)), bool(_NEEDS_MARK.search(code))
+        return Effects(bool(written), ends, _targets(written), _names(_CALLED, written), needs_mark=needs_mark)
     if re.match(r"CREATE\s+(?:\w+\s+){0,2}(?:TRIGGER|FUNCTION|PROCEDURE)\b", parts[0], re.I):
         parts = [part for part in parts if part.upper() != "END"]  # That of its body.
     return Effects(bool(written), any(map(_ENDS.match, parts)), may_write=bool(_MAY_WRITE.search(code)))

@@ -12,10 +12,11 @@ from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from tcc.dbapi import driver, errors, mysql_catalog
+from tcc.dbapi.marks import HiddenRollback, Mark
 from tcc.dbapi.messages import ENDING_STATEMENT, OR_DECLARE
 from tcc.dbapi.statements import effects_of
+from tcc.django.queries import execute, rows_of
 from tcc.django.repeats import DjangoWriteLog
-from tcc.django.tables import execute, rows_of
 from tcc.failures import TransactionBroken
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Guard:
         self.connection = connection
         self.is_open = True  # A task that the handler started keeps its context, and may outlive it.
         self.writes = DjangoWriteLog(connection)
+        self.mark: Mark | None = None
         self._external_effects = external_effects
         self._fault: BaseException | None = None
 
@@ -45,9 +47,11 @@ class Guard:
                 result = work(self.connection)
             except Exception as error:
                 if self._fault is None or self._fault is error:
+                    self._clear_mark(error)
                     raise
             if self._fault:
                 raise self._fault
+            self._clear_mark()
         return result
 
     def execute(self, run: Callable[..., Any], statement: Any, parameters: Any, many: bool, context: Any) -> Any:
@@ -79,6 +83,8 @@ class Guard:
         effects = effects_of(statement, connection.vendor)
         if effects.ends_transaction:
             self._refuse(ENDING_STATEMENT)
+        if effects.needs_mark:
+            self._set_mark()
         if not effects.writes:
             return
         if self._fault:
@@ -90,6 +96,19 @@ class Guard:
             if obstacle := mysql_catalog.find_obstacle(connection, query, effects, self._external_effects):
                 self._refuse(obstacle)
 
+    def _check_raw(self, statement: str) -> None:
+        """The driver's own cursor can also raise an error later, while its rows are read."""
+        self._set_mark()
+        self._check(self.connection, statement)
+
+    def _set_mark(self) -> None:
+        if self.mark and not (self._fault or self.connection.needs_rollback):
+            self.mark.set()
+
+    def _clear_mark(self, error: Exception | None = None) -> None:
+        if self.mark and not (self._fault or self.connection.needs_rollback):
+            self.mark.clear(error)
+
     def _seal(self, seals: driver.Undo, blocks: ExitStack) -> None:
         own, raw = self.connection, self.connection.connection
         commit, rollback = partial(self._refuse, _COMMIT), partial(self._refuse, _BROKEN)
@@ -99,7 +118,7 @@ class Guard:
                 own._tcc_seal = raw, driver.SQLiteSeal()
             seals.append(own._tcc_seal[1].deny_commit(raw, partial(self._note, _COMMIT), partial(self._note, _BROKEN)))
         elif hasattr(raw, "__dict__"):
-            cursors = driver.checked_methods(raw, type(raw), self._checks(own))
+            cursors = driver.checked_methods(raw, type(raw), self._checks(own)._replace(on_statement=self._check_raw))
             seals.shadow(raw, commit=commit, begin=commit, rollback=rollback, **cursors)
         else:  # psycopg2.
             blocks.enter_context(driver.postgres_commit_denied(partial(execute, own), lambda _: not raw.closed, commit))
@@ -120,9 +139,9 @@ class Guard:
         return driver.Checks(partial(self._check, connection), partial(self._note_error, connection))
 
     def _note_error(self, connection: Any, error: Exception) -> None:
-        cause = error.__cause__ if isinstance(error, Error) else error
+        cause, fault = (error.__cause__, error) if isinstance(error, Error) else (error, HiddenRollback())
         if connection is self.connection and errors.has_rolled_back(cause, connection.connection):
-            self._fault = self._fault or error
+            self._fault = self._fault or fault
 
     def _note(self, message: str) -> BaseException:
         self._fault = self._fault or TransactionBroken(message)
@@ -154,6 +173,11 @@ def run_guarded(work: Callable[[Any], T], external_effects: bool, connection: An
     finally:
         guard.is_open = False
         _current.reset(token)
+
+
+def offer_mark(mark: Mark) -> None:
+    if (guard := _current.get()) and guard.is_open:
+        guard.mark = guard.mark or mark
 
 
 def write_log() -> DjangoWriteLog:

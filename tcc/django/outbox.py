@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import connections
 
-from tcc.django.tables import execute, insert_into
+from tcc.django.queries import execute, insert_into
 from tcc.failures import TransactionBroken
 
 _INSERT_KEY = insert_into("tcc_outbox_keys", ("ordering_key", "used_at"))

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from tcc.dbapi.repeats import WriteLog
-from tcc.django.tables import rows_of
+from tcc.django.queries import rows_of
 
 _NAME = r'["`][^"`]+["`]'
 _ASSIGNMENT = rf"{_NAME} = (?:NULL|(?:_binary )?%s(?:::[\w ()\[\]]+)?)"

@@ -9,6 +9,9 @@ from django.db import IntegrityError
 
 from tcc.barrier.tables import Statements, Tables, Values
 from tcc.dbapi import driver, errors
+from tcc.dbapi.marks import Mark
+from tcc.django import guard
+from tcc.django.queries import execute, rows_of
 
 _PARAMETER = re.compile(r":(\w+)")
 _statements = cache(Statements)
@@ -21,6 +24,9 @@ class DjangoTables(Tables):
 
     def is_intact(self) -> bool:
         return driver.is_intact_psycopg(self._connection.connection)
+
+    def offer_mark(self, mark: Mark) -> None:
+        guard.offer_mark(mark)
 
     def read(self, statement: str, values: Values) -> Sequence[Any]:
         text, names = _positional(statement)
@@ -39,24 +45,6 @@ class DjangoTables(Tables):
         text, names = _positional(statement)
         with self._connection.cursor() as cursor:
             cursor.executemany(text, [[row[name] for name in names] for row in values])
-
-
-def rows_of(connection: Any, statement: str, parameters: Any = None) -> Sequence[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(statement, parameters)
-        return list(cursor.fetchall())
-
-
-def execute(connection: Any, statement: str, parameters: Any = None) -> int:
-    """Run a statement, and return how many rows it wrote."""
-    with connection.cursor() as cursor:
-        cursor.execute(statement, parameters)
-        return int(cursor.rowcount)
-
-
-@cache
-def insert_into(table: str, columns: tuple[str, ...]) -> str:
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(['%s'] * len(columns))})"
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ from tcc.dbapi import galera, priority
 from tcc.dbapi.driver import Undo
 from tcc.dbapi.messages import NO_JOURNAL
 from tcc.dbapi.retries import Failure, Retries, failure_of
-from tcc.django.tables import execute, rows_of
+from tcc.django.queries import execute, rows_of
 from tcc.failures import TransactionBroken, log_failure
 
 T = TypeVar("T")

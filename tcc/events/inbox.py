@@ -158,6 +158,7 @@ class Inbox:
         return None
 
     def _run(self, session: Any, message: Message) -> None:
+        self._records.offer_mark(session)
         self._handle(session, message)
         if not self._records.has_lasted(session, message.id or ""):
             raise TransactionBroken

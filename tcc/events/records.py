@@ -6,7 +6,7 @@ A message has two rows: one for its id, and one for its id together with its con
 import hashlib
 import time
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,9 +15,12 @@ from sqlalchemy.exc import IntegrityError
 
 from tcc import sql
 from tcc.database import checked_connection, direct
+from tcc.database.guard import offer_mark
+from tcc.dbapi.marks import Mark
 from tcc.events.brokers import Message
 from tcc.events.event import KEY_HEADER, SAGA_HEADER
 from tcc.events.tables import HORIZONS, backlog, inbox, storable
+from tcc.protocol import new_id
 
 PURGE_ROWS = 500
 CLOCK_MARGIN_SECONDS = 86_400  # A publisher's clock may be ahead of ours.
@@ -36,6 +39,8 @@ class _Statements(NamedTuple):
     insert_both: str
     find_waiting: str
     find_record: str
+    set_mark: str
+    clear_mark: str
 
 
 class Records:
@@ -57,7 +62,7 @@ class Records:
         """`add` for a first delivery, in as few round trips as can be. Also says if a message with `key` is waiting."""
         connection, checked = checked_connection(session)
         dialect, id = connection.dialect, message.id or ""
-        insert_both, find_waiting, _ = _statements(dialect, connection.schema_for_object(inbox))
+        insert_both, find_waiting, *_ = _statements(dialect, connection.schema_for_object(inbox))
         ids = {"id": storable(id), "content": _id_digest(id) + _content_digest(message)}
         values = {"subscriber": self._subscriber, "now": time.time(), "key": key, **ids}
         if dialect.name == "postgresql":
@@ -71,6 +76,14 @@ class Records:
             if (found := self.add(connection, id, message)) is not Deduplication.NEW:
                 return found, False
         return Deduplication.NEW, key is not None and bool(direct.rows_of(connection, find_waiting, values))
+
+    def offer_mark(self, session: Any) -> None:
+        """The mark is a record of no message, which is deleted again before the commit."""
+        connection, _ = checked_connection(session)
+        if connection.dialect.name in sql.MYSQL_DIALECTS:
+            statements = _statements(connection.dialect, connection.schema_for_object(inbox))
+            values = {"subscriber": self._subscriber, "id": f"#{new_id()}", "now": time.time()}
+            offer_mark(Mark(partial(direct.execute, connection), statements.set_mark, statements.clear_mark, values))
 
     def has_lasted(self, session: Any, id: str) -> bool:
         """Whether the transaction that recorded the id can still commit, whatever errors a handler caught."""
@@ -126,11 +139,12 @@ class Records:
 def _statements(dialect: sa.Dialect, schema: str | None) -> _Statements:
     records, waiting = (direct.table_name(dialect, schema, table) for table in (inbox, backlog))
     find = f"SELECT 1 FROM {waiting} WHERE subscriber = :subscriber AND ordering_key = :key LIMIT 1"
-    rows = "(:subscriber, :id, :now), (:subscriber, :content, :now)"
-    insert = f"INSERT INTO {records} (subscriber, id, received_at) VALUES {rows}"
+    insert_one = f"INSERT INTO {records} (subscriber, id, received_at) VALUES (:subscriber, :id, :now)"
+    insert = f"{insert_one}, (:subscriber, :content, :now)"
     if dialect.name == "postgresql":
         insert += f" ON CONFLICT DO NOTHING RETURNING id, EXISTS ({find})"
-    return _Statements(insert, find, f"SELECT 1 FROM {records} WHERE subscriber = :subscriber AND id = :id")
+    record = f"FROM {records} WHERE subscriber = :subscriber AND id = :id"
+    return _Statements(insert, find, f"SELECT 1 {record}", insert_one, f"DELETE {record}")
 
 
 def _id_digest(id: str) -> str:

@@ -9,8 +9,9 @@ from sqlalchemy.exc import IntegrityError
 
 from tcc.barrier.tables import Statements, Tables, Values
 from tcc.database import direct, watch
-from tcc.database.guard import Guard
+from tcc.database.guard import Guard, offer_mark
 from tcc.dbapi import MYSQL_DIALECTS, errors
+from tcc.dbapi.marks import Mark
 
 
 class SQLAlchemyTables(Tables):
@@ -21,6 +22,9 @@ class SQLAlchemyTables(Tables):
 
     def is_intact(self) -> bool:
         return isinstance(guard := watch.current(), Guard) and guard.is_intact()
+
+    def offer_mark(self, mark: Mark) -> None:
+        offer_mark(mark)
 
     def read(self, statement: str, values: Values) -> Sequence[Any]:
         return direct.rows_of(self._connection, self._check(statement), values)

@@ -7,7 +7,7 @@ import pymysql
 import pytest
 import sqlalchemy as sa
 
-from tcc.events import Retry, failed_messages
+from tcc.events import Retry, failed_messages, tables
 from tests.support.events import Service, record
 
 accounts = sa.Table("accounts", sa.MetaData(), sa.Column("balance", sa.Integer))
@@ -85,6 +85,24 @@ def test_nothing_stays_of_a_handler_that_hides_a_deadlock(mariadb_server, embedd
         subscriber.start()
         service.send("t")
         assert service.wait_for_effects(1) == ["attempt 3"]
+
+
+def test_a_handler_that_calls_a_procedure_leaves_only_its_messages_records(mariadb_server, embedded_url):
+    with Service(mariadb_server.new_database(), embedded_url) as service:
+        with service.engine.begin() as connection:
+            connection.exec_driver_sql("CREATE PROCEDURE rest() BEGIN END")
+        subscriber, seen = service.subscriber(), []
+
+        @subscriber.on("t")
+        def handle(session, event):
+            session.execute(sa.text("CALL rest()"))
+            seen.append(session.scalar(sa.select(sa.func.count()).select_from(tables.inbox)))
+            record(session, "done")
+
+        subscriber.start()
+        service.send("t")
+        assert service.wait_for_effects(1) == ["done"]
+        assert (seen, service.count(tables.inbox)) == ([3], 2)  # The third was the mark that finds a rollback.
 
 
 def test_a_handlers_local_setting_does_not_reach_the_next_message(postgres_server, embedded_url):
