@@ -213,12 +213,14 @@ class InquiryRules(Rules):
 
     def _conclude(self) -> None:
         record, inquiry, rows = self.record, self._inquiry, dict[str, BarrierRow]()
-        answered = set[str]()
+        answered, with_receipts = set[str](), set[str]()
         for name, branch in self.transaction.branches.items():
             if name.startswith(QUESTION_PREFIX) and branch.progress.data:
                 for page in branch.progress.data["pages"]:
-                    rows |= {row.branch: row for row in _decode_answer(page).rows if row.run == self.transaction.run}
+                    found = {row.branch: row for row in _decode_answer(page).rows if row.run == self.transaction.run}
+                    rows |= found
                     answered.add(branch.plan.url or "")
+                    with_receipts.update(found if branch.progress.gives_receipts else ())
                 record.edit(branch).data = None
         record.extend_deadline(inquiry.asked_at, record.now)
         inquiry.awaits_proof = adoption.may_have_committed_elsewhere(self.mode, inquiry, rows)
@@ -229,6 +231,9 @@ class InquiryRules(Rules):
         inquiry.is_open, inquiry.replies = False, {}
         record.update(inquiry=inquiry)
         adoption.Adoption(self.mode, inquiry, rows, answered, self._replied, self._hand_to_mode).run(replies)
+        # An adopted branch has had no reply of its own. The answer shows that its next reply must have a receipt.
+        for name in sorted(with_receipts & self.transaction.branches.keys()):
+            record.edit(self.transaction.branches[name]).gives_receipts = True
 
     def _await_proof(self) -> None:
         """Asks again and again. `reconcile` asks all participants, and ends the branches as those prove."""

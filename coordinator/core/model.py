@@ -189,7 +189,7 @@ class Progress(Struct, omit_defaults=True):
     in_transit: bool = False  # Some send got no word from the participant itself, so it may arrive yet.
     undo_sent: bool = False  # Some send of the cancel or compensation has left.
     closed: bool = False  # An abort need not wait for this branch before it undoes earlier ones.
-    gives_receipts: bool = False  # A reply carried its call's receipt, so a success without one is not believed.
+    gives_receipts: bool = False  # Its participant has given one, so a success without one is not believed.
     # The operation under way is either in flight at `sender`, or waits for `next_at`.
     operation: str | None = None
     sender: str | None = None

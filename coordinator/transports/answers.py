@@ -3,6 +3,7 @@
 import msgspec
 
 from coordinator.core.events import Reply
+from coordinator.core.model import Progress
 from coordinator.transports import Response
 from tcc import protocol
 from tcc.protocol import Outcome
@@ -10,6 +11,7 @@ from tcc.questions import Answer
 
 _NO_SUCH_ROUTE = (400, 404, 405, 409, 410, 415, 422, 501)
 _TRY_LATER = (408, 425, 429)
+_SERVER_ERRORS_TOLERATED = 2  # After a database's outage, a service's first requests often fail in its middleware.
 decode_answer = msgspec.json.Decoder(Answer).decode
 
 
@@ -17,7 +19,7 @@ def lacks_question(status: int | None = None) -> Reply:
     return Reply(Outcome.REFUSED, status, label="no such question", message="the participant does not take questions")
 
 
-def read_answer(response: Response, gives_receipts: bool) -> Reply | None:
+def read_answer(response: Response, asked: Progress) -> Reply | None:
     """Returns None if the response is a failure, after which the question is asked again."""
     status = response.status
     if status == 200 and _is_answer(response.body):
@@ -28,7 +30,8 @@ def read_answer(response: Response, gives_receipts: bool) -> Reply | None:
         return lacks_question(status)
     # A participant that predates receipts may do anything with a route that it does not know.
     is_outage = status > 500 or status in _TRY_LATER or (status < 300 and _is_web_page(response))
-    return None if is_outage or gives_receipts or response.receipt else lacks_question(status)
+    may_pass = status == 500 and asked.failures < _SERVER_ERRORS_TOLERATED
+    return None if is_outage or may_pass or asked.gives_receipts or response.receipt else lacks_question(status)
 
 
 def _is_answer(body: bytes) -> bool:

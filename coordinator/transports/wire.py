@@ -150,7 +150,7 @@ def read_reply(branch: Branch, operation: str, key: str | None, response: Respon
     plan, receipt = branch.plan, response.receipt
     if receipt is not None and receipt != key:
         return _untrusted(response, "the reply belongs to another call")
-    if operation in QUESTIONS and (answer := answers.read_answer(response, branch.progress.gives_receipts)):
+    if operation in QUESTIONS and (answer := answers.read_answer(response, branch.progress)):
         return answer
     if plan.is_foreign(operation):
         return _read_foreign(branch, operation, response, now)

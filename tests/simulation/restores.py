@@ -60,6 +60,7 @@ class RestoreWorld(Cluster):
         self.backup = {}  # The transactions of the copy, by id.
         self.findings = []
         self.others = None  # Answers for the hosts that are no banks.
+        self.lies = {}  # By operation: what a proxy answers to the next calls, in the banks' place.
         self.reader = SimulatedStore(self.store, lambda: Commit.DONE)
         self._trace, self._violation = trace, violation
         self.stops, self.down = 0, None
@@ -196,6 +197,8 @@ class RestoreWorld(Cluster):
                 raise CallFailed("broken connection", "cut off")
             if bank not in self.banks.participants:
                 return self.others(request)
+            if self.lies.get(name):
+                return self.lies[name].pop()
             status, headers, body = self.banks.participants[bank].handle(name, request.headers, request.body)
             self.note("service", "answers", subject, status, body[:300].decode())
             return wire.response_from(status, {key.lower(): value for key, value in headers.items()}, body)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from coordinator.store import shared_settings
+from coordinator.transports import Response
 from tests.simulation.restores import URLS
 from tests.simulation.stories import NORTH, OLD, SOUTH, WEST, actions, leg, story
 from tests.support.ledger import headers_for
@@ -32,6 +33,14 @@ async def test_a_hold_is_not_cancelled_if_a_participant_that_was_not_asked_may_h
     settlement = await world.show(finding["settled_by"])
     assert (settlement["state"], settlement["undo_of"], actions(settlement)) == ("committed", "t", ["reconcile"])
     assert (world.effects()["b"], await world.found(*URLS)) == (["try", "confirm"], [])
+
+
+@story
+async def test_a_proxy_cannot_settle_a_hold(world):
+    await lose(world, leg("a", NORTH), leg("b", SOUTH), open=True, commit_without="south")
+    world.lies["confirm"] = [Response(200, b'{"status": "ok"}')]
+    await world.found(*URLS, apply=True)
+    assert world.effects()["b"] == ["try", "confirm"]
 
 
 @story

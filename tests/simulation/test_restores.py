@@ -23,6 +23,35 @@ async def test_a_half_confirmed_order_commits_long_after_its_timeout(world):
     assert world.effects() == {"a": ["try", "confirm"], "b": ["try", "confirm"]}
 
 
+@pytest.mark.parametrize(("mode", "ending"), [("tcc", "confirm"), ("saga", "compensate")])
+@story
+async def test_a_proxy_cannot_end_a_branch_that_is_known_only_from_an_answer(world, mode, ending):
+    world.down = "north"
+    branches = [leg("a", NORTH), leg("b", NORTH, refuses=mode == "saga")]
+    await world.post("", id="t", mode=mode, wait=0.1, branches=branches)
+    copy, world.down = world.store.sqlite.serialize(), None
+    world.lies[ending] = [Response(503)]
+    while world.lies[ending]:
+        await world.wait(0.1)
+    await world.wait(0.1)
+    world.lies[ending] = [Response(200, b'{"status": "ok"}')] * 2
+    await world.restore(copy, 0)
+    assert (await world.show())["state"] == ("committed" if mode == "tcc" else "aborted")
+    both = {"a": ["try", "confirm"], "b": ["try", "confirm"]}
+    assert world.effects() == (both if mode == "tcc" else {"a": ["try", "cancel"]})
+
+
+@story
+async def test_a_passing_server_error_does_not_mean_that_the_question_is_lacking(world):
+    world.down = "north"
+    await world.post("", id="t", timeout=20, wait=0.1, branches=[leg("a", NORTH)])
+    copy, world.down = world.store.sqlite.serialize(), None
+    await world.wait(5)
+    world.lies["@rows"] = [Response(500, b"{}")] * 2
+    await world.restore(copy)
+    assert (await world.show())["state"] == "committed"
+
+
 async def commit_after_the_copy(world, passage):
     """Returns a copy from before the commit. The timeout has passed, and each confirm has taken the passage."""
     await world.post("", id="t", open=True, timeout=3, branches=[leg("a", NORTH), leg("b", SOUTH)])

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import msgspec
 
@@ -40,29 +41,39 @@ class _Asker:
             self.ended.set_result(event)
 
 
-async def ask(engine: Engine, url: str, question: HoldsQuestion | RowsQuestion) -> Answer:
+class AllRows(NamedTuple):
+    rows: list[BarrierRow]
+    horizon_ms: int  # Of the participant's purge.
+    has_receipt: bool
+
+
+async def holds_of(engine: Engine, url: str, question: HoldsQuestion) -> Answer:
+    return decode_answer((await _ask(engine, url, question)).result)
+
+
+async def rows_of(engine: Engine, url: str, runs: list[Run]) -> AllRows:
+    rows: list[BarrierRow] = []
+    question = RowsQuestion(runs)
+    while True:
+        reply = await _ask(engine, url, question)
+        answer = decode_answer(reply.result)
+        rows += answer.rows
+        if answer.next in (None, question.after):
+            return AllRows(rows, answer.horizon_ms, reply.has_receipt)
+        question.after = answer.next
+
+
+async def _ask(engine: Engine, url: str, question: HoldsQuestion | RowsQuestion) -> Reply:
     """Raises `RequestError` if there is no answer: what a silent participant holds must never be guessed."""
     for attempt in range(ATTEMPTS):
         await asyncio.sleep(PAUSE_SECONDS * attempt)
         reply = await _send(engine, url, question)
         if reply.outcome is Outcome.DONE and reply.result:
-            return decode_answer(reply.result)
+            return reply
         if reply.outcome is Outcome.REFUSED:
             detail = "does not answer the barrier's questions; check the address, upgrade it, or leave it out"
             raise RequestError(409, "no_questions", f"{addresses.public_url(url)} {detail}")
     raise RequestError(409, "no_answer", f"{addresses.public_url(url)} gave no answer ({reply.text})")
-
-
-async def rows_of(engine: Engine, url: str, runs: list[Run]) -> tuple[list[BarrierRow], int]:
-    """Returns all of the participant's rows of these runs, and its purge horizon."""
-    rows: list[BarrierRow] = []
-    question = RowsQuestion(runs)
-    while True:
-        answer = await ask(engine, url, question)
-        rows += answer.rows
-        if answer.next in (None, question.after):
-            return rows, answer.horizon_ms
-        question.after = answer.next
 
 
 async def _send(engine: Engine, url: str, question: HoldsQuestion | RowsQuestion) -> Reply:

@@ -52,6 +52,7 @@ class Books:
     seen: dict[str, Seen] = field(default_factory=dict)  # By branch.
     conflicts: list[Seen] = field(default_factory=list)  # Rows of one branch that differ between two addresses.
     horizon_ms: int = 0  # Some participant may have purged the finished rows that started earlier.
+    with_receipts: set[str] = field(default_factory=set)  # The addresses whose answers had one.
 
     def add(self, url: str, row: BarrierRow) -> None:
         first = self.seen.setdefault(row.branch, Seen(url, row))

@@ -86,7 +86,7 @@ def _new_report(engine: Engine, urls: list[str], command: Reconcile) -> Report:
 
 async def _scan_rows(engine: Engine, urls: list[str], position: _Position, command: Reconcile) -> Step:
     url = urls[position.participant]
-    answer = await asking.ask(engine, url, HoldsQuestion(finished=True, after=position.after_row))
+    answer = await asking.holds_of(engine, url, HoldsQuestion(finished=True, after=position.after_row))
     retention = (await engine.offload(shared_settings.read, engine.store)).retention or math.inf
     purged_before, gap_ended_at = engine.clock.now() - retention, engine.continuity.gap_ended_at
     circumstances = Circumstances(engine.origin, purged_before, gap_ended_at, command.no_others)
@@ -113,10 +113,11 @@ async def _scan_rows(engine: Engine, urls: list[str], position: _Position, comma
 async def _gather_books(engine: Engine, urls: list[str], runs: list[Run]) -> dict[Run, judge.Books]:
     found = await engine.offload(books.read, engine.store, runs)
     for url in urls:
-        rows, horizon_ms = await asking.rows_of(engine, url, runs)
+        rows, horizon_ms, has_receipt = await asking.rows_of(engine, url, runs)
         for row in rows:
             if one := found.get(Run(row.transaction_id, row.run)):
                 one.add(url, row)
+                one.with_receipts.update([url] if has_receipt else [])
         for one in found.values():
             one.horizon_ms = max(one.horizon_ms, horizon_ms)
     # An undo that has begun meanwhile explains compensations that the record does not.
@@ -143,7 +144,7 @@ async def _scan_store(engine: Engine, urls: list[str], position: _Position) -> S
 async def _find_lost(engine: Engine, url: str, expected: list[tuple[Transaction, list[Branch]]]) -> list[Finding]:
     if not expected:
         return []
-    rows, horizon_ms = await asking.rows_of(engine, url, [Run(one.id, one.run) for one, _ in expected])
+    rows, horizon_ms, _ = await asking.rows_of(engine, url, [Run(one.id, one.run) for one, _ in expected])
     present = {(row.run, row.branch) for row in rows}
     found = (
         judge.lost_hold(one, url, [branch for branch in branches if (one.run, branch.name) not in present], horizon_ms)

@@ -65,6 +65,7 @@ def _settlement(books: Books, verdict: Verdict, action: str, now: float, by: str
 
 def _branch(books: Books, seen: Seen, action: str) -> Branch:
     progress = Progress(reconcile.STATE_BEFORE[action], (seen.row.started_ms + 0.5) / 1000)
+    progress.gives_receipts = seen.url in books.with_receipts
     if books.stored is None or not judge.plan_is_stored(books, seen):
         return Branch(Plan(seen.row.branch, seen.url, headers={BODY_HEADER: "kept"}), progress)
     old = (books.undo or books.stored).branches[seen.row.branch]
