@@ -67,6 +67,8 @@ class Guard(Uncommitted):
         except BaseException as error:
             self.finish(error)
             raise
+        finally:
+            self.mark = None  # It refers to this guard, and the cycle would keep the session until a collection.
         self.finish(None)
         return result
 

@@ -1,9 +1,11 @@
 """The SQLAlchemy backend under failing handlers, deadlocks and other isolation levels, on every database."""
 
+import gc
 import signal
 import subprocess
 import sys
 import threading
+import weakref
 from contextlib import suppress
 
 import flask
@@ -31,6 +33,18 @@ def test_scenario_10_duplicates_after_a_kill_between_commit_and_reply(ledger, id
     answers = at_once(lambda _: ledger.call("try", id), range(16))
     assert answers == [answers[0]] * 16
     assert (answers[0].status, list(answers[0].json), ledger.effects(id)) == (200, ["effect"], ["try"])
+
+
+def test_a_session_is_freed_as_soon_as_its_call_has_ended(ledger, id):
+    sessions = weakref.WeakSet()
+    ledger.hooks["try"] = lambda session, branch: sessions.add(session)
+    ledger.call("try", f"{id}-first")  # SQLAlchemy keeps what it has compiled.
+    gc.collect()
+    gc.disable()
+    try:
+        assert (ledger.call("try", id).status, len(sessions)) == (200, 0)
+    finally:
+        gc.enable()
 
 
 def rolls_back_and_writes_again(session, branch):
