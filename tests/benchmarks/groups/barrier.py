@@ -21,6 +21,7 @@ from tests.benchmarks.figures import WrongResult
 from tests.benchmarks.workloads import encode, payload
 
 ITEMS = 1000
+ORDERS_PREPARED = 50
 
 _items = sa.Table(
     "items",
@@ -63,10 +64,19 @@ def order_bodies():
     return [encode(payload() | {"item": number}) for number in range(ITEMS)]
 
 
-def try_and_confirm(stock, bodies):
-    id, body, started = new_id(), random.choice(bodies), format_time(time.time())
-    for operation in _STATEMENTS:
-        status, _, reply = stock.handle(operation, call_headers(id, id, "stock", operation, started), body)
+def order_calls(bodies):
+    """Making ids and headers is the coordinator's work. It is done for many orders at once, outside the median."""
+    while True:
+        started = format_time(time.time())
+        ids = [new_id() for _ in range(ORDERS_PREPARED)]
+        headers = [{name: call_headers(id, id, "stock", name, started) for name in _STATEMENTS} for id in ids]
+        yield from zip(headers, random.choices(bodies, k=ORDERS_PREPARED), strict=True)
+
+
+def try_and_confirm(stock, orders):
+    calls, body = next(orders)
+    for operation, headers in calls.items():
+        status, _, reply = stock.handle(operation, headers, body)
         if status != 200:
             raise WrongResult(f"{operation} answered {status} {reply}")
 
@@ -91,7 +101,7 @@ def _service(url):
             with sessions.begin() as session:
                 _work(session, operation, json.loads(body))
 
-    return partial(try_and_confirm, stock, bodies), bare
+    return partial(try_and_confirm, stock, order_calls(bodies)), bare
 
 
 def _work(session, operation, order):

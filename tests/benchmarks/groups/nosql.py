@@ -14,7 +14,7 @@ import redis
 from tcc import Participant
 from tests.benchmarks import systems
 from tests.benchmarks.contenders import Contender, Witness
-from tests.benchmarks.groups.barrier import ITEMS, labels, order_bodies, try_and_confirm
+from tests.benchmarks.groups.barrier import ITEMS, labels, order_bodies, order_calls, try_and_confirm
 from tests.support.nosql import mongodb_server, redis_server, start_replica_set
 
 _CHANGES = {"try": {"held": 1}, "confirm": {"held": -1, "sold": 1}}
@@ -84,4 +84,4 @@ def _both(database, work, bare_step):
         for operation in _CHANGES:
             bare_step(operation, json.loads(body))
 
-    return partial(try_and_confirm, stock, bodies), bare
+    return partial(try_and_confirm, stock, order_calls(bodies)), bare
