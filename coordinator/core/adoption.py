@@ -123,7 +123,8 @@ class Adoption:
     def _implied(self) -> list[Branch]:
         """Returns the steps that have no row, but must have been done because a later one has."""
         branches, found = self.mode.transaction.branches, dict[str, Branch]()
-        later = self._with_rows()
+        # The record knows all that came before a step that it has started. In a parallel loop, that may be unfinished.
+        later = [step for step in self._with_rows() if not self._has_started(step.name)]
         while later:
             for name in later.pop().plan.after:
                 if name not in found and name not in self.rows:
@@ -162,7 +163,7 @@ def has_expired_open(mode: Mode) -> bool:
 
 def drop_reached(record: Record, inquiry: Inquiry) -> None:
     """Forgets the unreached steps that the saga has now called, and so knows of."""
-    if not inquiry.unreached:
+    if not inquiry.unreached and UNREACHED_BRANCH not in record.stuck:
         return
     branches = record.transaction.branches
     missed = _missed(record, inquiry)

@@ -9,6 +9,7 @@ from coordinator.transports import Response
 from tcc.participant import questions
 from tests.simulation.restores import URLS
 from tests.simulation.stories import NORTH, OLD, PAYOUT, SOUTH, WEST, actions, leg, story
+from tests.support.machines import machine, task, update
 
 
 @story
@@ -316,3 +317,51 @@ async def test_a_lost_completion_shows_as_stuck_with_no_timeout(world):
     await world.wait(1)
     view = await world.show()
     assert (view["state"], view["stuck"], world.effects()["b"]) == ("committed", False, ["try"])
+
+
+@story
+async def test_a_second_gap_clears_a_step_that_is_no_longer_unreached(world):
+    await world.post("", id="t", mode="saga", wait=0.5, branches=[leg("a", NORTH, slow=True), leg("b", SOUTH)])
+    copy = world.store.sqlite.serialize()
+    await world.post("/t/branches/a/complete", result=1)
+    await world.wait(1)
+    await world.restore(copy)
+    await world.wait(60)
+    assert (await world.show())["stuck"]
+    world.banks.participants["south"].backend.rows.clear()  # It has gone back too.
+    world.is_slow = False
+    await world.restore(world.store.sqlite.serialize())
+    await world.wait(60)
+    view = await world.show()
+    assert (view["state"], view["stuck"]) == ("committed", False)
+
+
+async def start_machine(world, states, **options):
+    body = {"definition": machine(states), "services": {"shop": NORTH}}
+    assert (await world.request("PUT", "/v1/machines/m", body))[0] == 200
+    await world.post("", id="t", mode="machine", machine="m", wait=0.5, **options)
+
+
+@story
+async def test_a_restart_does_not_take_an_unfinished_task_of_a_parallel_loop_for_a_lost_one(world):
+    loop, body = {"Collection": [{"amount": 1, "refuses": True}, {"amount": 1}], "Parallel": 2}, ["$.[loopElement]"]
+    retry = [{"Exceptions": ["refused"], "MaxAttempts": 99}]
+    states = {"a": update("post", Input=body, Loop=loop, Retry=retry), "undo_post": task("undo_post", Input=body)}
+    await start_machine(world, states, timeout=20)
+    await world.restore(world.store.sqlite.serialize(), 0)
+    await world.wait(30)
+    view = await world.show()
+    assert (view["state"], view["stuck"], world.effects()) == ("aborted", False, {"a-loop-1": ["try", "cancel"]})
+
+
+@story
+async def test_a_signal_that_was_kept_during_the_questions_beats_a_machines_timeout(world):
+    states = {"a": update("post", "w", Input=[{"amount": 1}]), "w": {"Type": "Wait", "Signal": "ok"}}
+    await start_machine(world, states, timeout=20)
+    world.down = "north"
+    await world.restore(world.store.sqlite.serialize(), 0)
+    assert (await world.post("/t/signals/ok", data=1))[0] == 200
+    await world.wait(30)
+    world.down = None
+    await world.wait(70)
+    assert (await world.show())["state"] == "committed"

@@ -1,5 +1,7 @@
 """The `machine` mode: each service task of the flow is a branch, which it shares with its compensation."""
 
+from collections.abc import Callable
+
 from msgspec import structs
 
 from coordinator.core import calls, doubt, operations, transitions, waits
@@ -43,10 +45,7 @@ class MachineMode(Mode):
     def advance(self) -> None:
         if self.record.is_undecided:
             self._go_forward()
-        while self._has_timers and self.record.is_undecided and (ending := self._waiting.next_to_end()):
-            self.on_reply(*ending)
-            if self.record.is_undecided:
-                self._go_forward()
+        self._end_waits(self._waiting.next_to_end)
         if self.record.unwind(self._undoing.undo):
             # After a CompensationTrigger, the rest of the flow runs before the end.
             flow = self._replay.flow
@@ -99,6 +98,7 @@ class MachineMode(Mode):
 
     def on_timeout(self) -> None:
         record = self.record
+        self._end_waits(self._waiting.next_signalled)  # A signal that was stored has won.
         for at, task in timeouts.deadlines(record, self._undoing.must_be_answered):
             if at <= record.now and record.is_undecided:
                 self._time_out(task)
@@ -140,6 +140,12 @@ class MachineMode(Mode):
 
     def describe(self, detailed: bool) -> dict[str, object]:
         return {"machine": view.describe(self._replay, self.transaction, detailed)}
+
+    def _end_waits(self, find_next: Callable[[], tuple[Branch, Reply] | None]) -> None:
+        while self._has_timers and self.record.is_undecided and (ending := find_next()):
+            self.on_reply(*ending)
+            if self.record.is_undecided:
+                self._go_forward()
 
     def _go_forward(self) -> None:
         self._start_launched()
@@ -189,6 +195,8 @@ class MachineMode(Mode):
             self.record.mark_stuck(branch, timeouts.NOT_GIVEN_UP)
         else:
             journal.note_failure(branch, reply := timeouts.failure(branch))
+            if branch.progress.last_error is None:  # No call was made, as while its host is paused.
+                self.record.note_problem(branch, Problem("timeout", reply.message))
             self._fail(branch, reply)
 
     def _succeed(self, branch: Branch, reply: Reply) -> None:

@@ -33,14 +33,20 @@ class Waiting:
             raise signals.too_late(transaction, command.name)
         signals.keep(self._record, command)
 
-    def next_to_end(self) -> tuple[Branch, Reply] | None:
-        """Finds a wait whose signal has come or whose time is up, and what it comes to."""
+    def next_signalled(self) -> tuple[Branch, Reply] | None:
+        """Finds a wait whose signal has come, and what it comes to."""
         record = self._record
         for branch in filter(waits.is_open, record.waiting.values()):
             if branch.plan.signal and (signal := self._unused(branch.plan.signal)):
                 record.edit(signal).closed = True
                 return self._ending(branch, signals.as_reply(signal))
-        if branch_at_end := next(iter(waits.expired(record)), None):
+        return None
+
+    def next_to_end(self) -> tuple[Branch, Reply] | None:
+        """Like `next_signalled`, but also finds a wait whose time is up."""
+        if signalled := self.next_signalled():
+            return signalled
+        if branch_at_end := next(iter(waits.expired(self._record)), None):
             reply = waits.reply_at_end(branch_at_end)
             branch_at_end.progress.error_code = reply.code
             return self._ending(branch_at_end, reply)

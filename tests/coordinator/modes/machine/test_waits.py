@@ -6,7 +6,7 @@ import pytest
 from msgspec import Raw
 
 from coordinator.core.commands import Abort, Complete, RetryNow, Signal
-from coordinator.core.events import Queued, Woken
+from coordinator.core.events import Deferred, Queued, Woken
 from coordinator.modes.machine.review import review
 from coordinator.modes.undo import undo_of
 from tcc.errors import RequestError
@@ -144,6 +144,16 @@ def test_wait_that_keeps_failing_says_why_it_is_stuck():
     view = Driver(approval(Timeout=10), recovery="forward").run(995).view
     gate = view["branches"][1]
     assert (gate["stuck"], gate["last_error"]) == (True, "timeout: signal 'approved' did not come within 10 s")
+
+
+def test_task_that_times_out_while_its_host_is_paused_says_why_it_is_stuck():
+    driver = Driver(machine({"Pay": update("pay", Timeout=1)}), recovery="forward")
+    while not driver.view["stuck"]:
+        for sent, *_ in [driver.flying.pop()] if driver.flying else []:
+            driver.apply(Deferred(sent.branch, sent.attempt, 5, is_our_delay=False))
+        driver.now = driver.rules.wake_at()
+        driver.apply()
+    assert driver.view["branches"][0]["last_error"] == "timeout: the task was not done within 1 s"
 
 
 def test_task_timeout_does_not_limit_its_compensation():
