@@ -71,7 +71,7 @@ class Settler:
     async def _settle(self, order, part, row, view, branch):
         phase = PHASES[branch["operation"]]
         async with row.lock:
-            if not self._is_safe_to_touch(part, view, branch):
+            if not self._is_safe_to_touch(part, row, view, branch):
                 return
             for stale in (TRY, phase):  # They wait until the calls that were sent so far have arrived or are lost.
                 row.stopped[view["run"], stale] = branch["attempts"]
@@ -88,12 +88,14 @@ class Settler:
         self._world.counts[f"settled by {request[0].rpartition('/')[2]}"] += 1
         await self._callers.post(order, *request)
 
-    def _is_safe_to_touch(self, part, view, branch):
+    def _is_safe_to_touch(self, part, row, view, branch):
         """Nobody does by hand what the coordinator is about to do again."""
         transaction = self._world.history.records[view["run"]].transaction
         progress = transaction.branches[part.name].progress
         now = (transaction.state, progress.operation, progress.attempts)
         if now != (view["state"], branch["operation"], branch["attempts"]):
+            return False
+        if progress.sender and progress.attempts in row.refused_attempts:  # The refusal is still on its way.
             return False
         ends_by_itself = part.can_undo if part.is_task else view["state"] == "aborting"
         if branch["state"] in ("trying", "running") and ends_by_itself:
