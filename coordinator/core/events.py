@@ -4,8 +4,8 @@ from enum import Enum, StrEnum, auto
 
 from msgspec import Raw, Struct
 
-from coordinator.core.model import ABSENT, Changes
-from tcc.protocol import Outcome
+from coordinator.core.model import ABSENT, Changes, Progress
+from tcc.protocol import RECEIPT_HEADER, Outcome
 
 
 class ErrorKind(StrEnum):
@@ -48,6 +48,7 @@ class Reply(Struct, omit_defaults=True):
     lost: bool = False  # The participant's own answer is missing, so the call may still take effect.
     permanent: bool = False  # Waiting will not help: a person has to look.
     has_receipt: bool = False
+    lacks_receipt: bool = False  # A 2xx with no receipt, from a participant that could have given one.
     accepted: bool = False  # A foreign API accepted the call, so a refusal is the outcome of work that it began.
     source: Source = Source.CALL
     duration: float = 0.0
@@ -65,6 +66,21 @@ class Reply(Struct, omit_defaults=True):
     def may_have_acted(self) -> bool:
         is_turned_away = self.outcome is Outcome.REFUSED or self.error is ErrorKind.DENIED
         return self.sent and (self.lost or not is_turned_away)
+
+    def as_believed(self, progress: Progress) -> "Reply":
+        """Returns an unknown outcome in place of a success that lacks the receipt which its branch is known to give."""
+        if not (self.lacks_receipt and progress.gives_receipts):
+            return self
+        doubted = untrusted(self.status, f"the reply has no {RECEIPT_HEADER}, unlike earlier ones")
+        doubted.duration = self.duration
+        return doubted
+
+
+def untrusted(status: int | None, why: str) -> Reply:
+    message = f"{why}, so something else may have answered; check the address and any proxy"
+    return Reply(
+        Outcome.UNKNOWN, status, label=f"HTTP {status}", message=message, error=ErrorKind.UNEXPECTED, lost=True
+    )
 
 
 def no_answer(label: str, message: str, *, sent: bool = True, permanent: bool = False) -> Reply:

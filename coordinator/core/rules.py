@@ -106,6 +106,7 @@ class Rules:
         if branch is None:
             return
         progress, is_own_call = branch.progress, name[0] == "@"
+        reply = reply.as_believed(progress)  # Another coordinator may have stored a receipt since this was read.
         if not is_own_call:
             reply = sizes.within_total(reply, record.result_bytes - len(progress.result))
             reply = self.mode.review(branch, operation, reply)

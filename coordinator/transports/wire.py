@@ -12,7 +12,7 @@ from urllib.parse import unquote, unquote_to_bytes, urlsplit
 from msgspec import Raw
 
 from coordinator.core import views
-from coordinator.core.events import ErrorKind, Reply
+from coordinator.core.events import ErrorKind, Reply, untrusted
 from coordinator.core.model import ABSENT, RESULT_DROPPED, Branch, Operation, Plan
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
@@ -149,23 +149,21 @@ def read_reply(branch: Branch, operation: str, key: str | None, response: Respon
     """Reads the response to the call with this idempotency key, and checks that the participant itself gave it."""
     plan, receipt = branch.plan, response.receipt
     if receipt is not None and receipt != key:
-        return _untrusted(response, "the reply belongs to another call")
+        return untrusted(response.status, "the reply belongs to another call")
     if operation in QUESTIONS and (answer := answers.read_answer(response, branch.progress)):
         return answer
     if plan.is_foreign(operation):
         return _read_foreign(branch, operation, response, now)
-    if receipt is None and 200 <= response.status < 300 and branch.progress.gives_receipts:
-        return _untrusted(response, f"the reply has no {protocol.RECEIPT_HEADER}, unlike earlier ones")
     reply = read_response(plan, operation, response, now)
-    reply.has_receipt = receipt is not None
-    return reply
+    reply.has_receipt, reply.lacks_receipt = receipt is not None, receipt is None and 200 <= response.status < 300
+    return reply.as_believed(branch.progress)
 
 
 def _read_foreign(branch: Branch, operation: str, response: Response, now: float) -> Reply:
     outcome, why = foreign.judge(branch, operation, response)
     is_success = 200 <= response.status < 300
     if why and is_success and protocol.is_web_page(response.content_type, response.body):
-        return _untrusted(response, "the reply is a web page")
+        return untrusted(response.status, "the reply is a web page")
     reply = read_response(branch.plan, operation, response, now, outcome)
     if why and outcome is not Outcome.DONE and (is_success or outcome is not Outcome.REFUSED):
         reply.message, reply.accepted = why, is_success  # Not the body's own text, which may hold a client's secret.
@@ -189,7 +187,7 @@ def read_response(plan: Plan, operation: str, response: Response, now: float, ou
     is_decided_by_body = plan.dialect and outcome is not Outcome.UNKNOWN and response.status not in (409, 425)
     needs_trust = (outcome is Outcome.DONE or is_decided_by_body) and operation != NOTIFY
     if needs_trust and protocol.is_web_page(response.content_type, response.body):
-        return _untrusted(response, "the reply is a web page")
+        return untrusted(response.status, "the reply is a web page")
     reply = Reply(outcome, response.status)
     if outcome is not Outcome.DONE:
         status = response.status
@@ -229,12 +227,6 @@ def excerpt(text: str) -> str:
     """Returns one short line that is safe to store, log and show."""
     line = _UNPRINTABLE.sub(" ", text[: EXCERPT_LENGTH * 8]).strip().encode(errors="replace").decode()
     return line if len(line) <= EXCERPT_LENGTH else line[: EXCERPT_LENGTH - 1] + "…"
-
-
-def _untrusted(response: Response, why: str) -> Reply:
-    message = f"{why}, so something else may have answered; check the address and any proxy"
-    status, kind = response.status, ErrorKind.UNEXPECTED
-    return Reply(Outcome.UNKNOWN, status, label=f"HTTP {status}", message=message, error=kind, lost=True)
 
 
 def _error_kind(status: int) -> ErrorKind:

@@ -7,6 +7,7 @@ from coordinator.core.events import Lost, Replied
 from coordinator.core.model import DEFAULT_RETRY, Branch, Operation, Plan, Progress, Retry, Transaction
 from coordinator.core.retry import poll_delay, retry_delay
 from coordinator.modes import rules_for
+from coordinator.transports import Response, wire
 from tcc.errors import RequestError
 from tests.support.replies import answered
 
@@ -151,3 +152,16 @@ def test_backoff_doubles_with_jitter_up_to_its_limit():
 def test_pending_is_polled_less_the_longer_it_lasts():
     assert [poll_delay(DEFAULT_RETRY, None, waited) for waited in (0, 10, 300, 86400)] == [0.2, 5, 60, 3600]
     assert [poll_delay(DEFAULT_RETRY, asked, 0) for asked in (0, 7200)] == [0.2, 7200]
+
+
+def test_reply_is_judged_by_a_receipt_that_another_coordinator_stored_after_it_was_read():
+    story = Story("a", "b")
+    story.answer("b", 409)
+    branch = story.transaction.branches["a"]
+    from_proxy = wire.read_reply(branch, "cancel", "key", Response(200, b"{}"), story.now)
+    late = wire.read_reply(branch, "try", "key", Response(200, b"{}", receipt="key"), story.now)
+
+    story.then(Replied("a", "try", 1, late), Replied("a", "cancel", 2, from_proxy))
+
+    assert branch.progress.state == "cancelling"
+    assert "the reply has no TCC-Receipt" in branch.progress.last_error
