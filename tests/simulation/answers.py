@@ -88,8 +88,8 @@ class Question:
 
     def _was_completed(self, record, name):
         progress = record.transaction.branches[name].progress
-        if "result" in self._sent:
-            return progress.outcome is Outcome.DONE
+        if "result" in self._sent:  # A machine that recovers forward calls a task again if its result says "failed".
+            return progress.outcome is Outcome.DONE or bytes(progress.result) == b"0" == bytes(self._sent["result"])
         return progress.outcome is Outcome.REFUSED or (name, BranchState.REFUSED) in record.branch_states
 
     def _shows(self, branch, record):

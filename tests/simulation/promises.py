@@ -72,8 +72,9 @@ class Promises:
         if {"body", "method"} & set(part.options.get(call.operation) or ()):
             expected = b'{"amount":%s}' % AMOUNT if phase == CONFIRM else b""
         elif part.input_from:
-            was_resolved = (part.input_from, BranchState.RESOLVED) in self._records[call.run].branch_states
-            expected = b'%s,"amount":%s}' % (part.payload[:-1], b"null" if was_resolved else AMOUNT)
+            states = {state for name, state in self._records[call.run].branch_states if name == part.input_from}
+            has_result = BranchState.DONE in states or BranchState.RESOLVED not in states
+            expected = b'%s,"amount":%s}' % (part.payload[:-1], AMOUNT if has_result else b"null")
         elif call.order.mode == "machine":  # Its one number is the input's, or a task's result.
             expected = call.body.replace(b"1.1}", b"1.10}")
         else:

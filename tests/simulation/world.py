@@ -135,11 +135,12 @@ class World(Cluster):
         loop.run(lambda: False, loop.time() + weather.seconds)
         weather.is_calm = True
         self.note("weather", "is calm")
-        clearing_up = loop.start(self.settler.clear_up())
-        loop.run(clearing_up.done, loop.time() + FINISH_WITHIN_SECONDS)
-        self.check(not self.has_work(), "unfinished, long after the last fault:", *self.history.unsettled())
+        self._finish_work()
         self.keep_ticking()  # A node that woke after the last tick has yet to tidy.
         loop.run(lambda: False, loop.time() + STRAY_COPIES_SECONDS)
+        if self.has_work():  # A stray request has begun an undo, or a new run of an id that was purged.
+            self._finish_work()
+            loop.run(lambda: False, loop.time() + STRAY_COPIES_SECONDS)
         for record in self.history.records.values():
             self.outcomes.judge(record)
         self.promises.check_end()
@@ -259,6 +260,11 @@ class World(Cluster):
                 self.loop.run(publishing.done)
                 self.check(publishing.result().status == 200, publishing.result().body)
         self._is_prepared = True
+
+    def _finish_work(self):
+        clearing_up = self.loop.start(self.settler.clear_up())
+        self.loop.run(clearing_up.done, self.loop.time() + FINISH_WITHIN_SECONDS)
+        self.check(not self.has_work(), "unfinished, long after the last fault:", *self.history.unsettled())
 
     def _provoke(self, order):
         weather = self.weather
