@@ -34,8 +34,8 @@ class DueLanes:
         return sorted(self._known.values(), key=lambda backlog: (backlog.due_at, backlog.lane, backlog.stuck))
 
     def drained(self, backlogs: list[Backlog]) -> None:
-        for backlog in backlogs:
-            del self._known[backlog.lane, backlog.stuck]
+        for backlog in backlogs:  # A read that had timed out may have ended since, and dropped the lane already.
+            self._known.pop((backlog.lane, backlog.stuck), None)
 
     def read_all_next(self) -> None:
         """To be called after releasing transactions, which have been due for some time."""

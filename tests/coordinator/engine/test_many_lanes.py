@@ -51,6 +51,17 @@ def test_work_that_was_stored_long_overdue_is_found_beside_a_large_backlog(datab
     assert [one.lane for one in lanes.read(NOW + 1)] == ["|late0:80", "|paused0:80"]
 
 
+def test_a_read_that_ends_late_neither_breaks_a_sweep_nor_hides_due_work(database):
+    park(database, "timer", 2, 2, NOW)
+    lanes = DueLanes(database)
+    found = lanes.read(NOW + 1)
+
+    assert lanes.read(NOW - 1) == []
+    lanes.drained(found[:1])
+
+    assert [one.lane for one in lanes.read(NOW + 2)] == ["|timer0:80", "|timer1:80"]
+
+
 def test_small_lanes_share_a_claim(database, monkeypatch):
     database.save([parked(saga(f"t{n}", f"http://host{n}")) for n in range(300)])
     moves, move = [], database.move
