@@ -71,6 +71,8 @@ class Settler:
     async def _settle(self, order, part, row, view, branch):
         phase = PHASES[branch["operation"]]
         async with row.lock:
+            if view["state"] == "committing" and not part.is_guarded:
+                row.is_rejected = False  # The saga can only go forward, so they ask the provider to accept the step.
             if not self._is_safe_to_touch(part, row, view, branch):
                 return
             for stale in (TRY, phase):  # They wait until the calls that were sent so far have arrived or are lost.
