@@ -73,3 +73,11 @@ def test_the_checkout_survives_the_faults_of_explore(installed, example, variabl
     env = environment(variables | {"PYTHONPATH": installed / "full"})
     strict = "error::coordinator.testing.NotExplored"
     assert "1 passed" in python("-m", "pytest", "-W", strict, "-p", "no:schemathesis", env=env, cwd=example)
+
+
+def test_pytest_finds_the_faults_test_inside_a_clone(variables):
+    options = ["--collect-only", "-p", "no:schemathesis", "-p", "no:cacheprovider"]
+    example = ROOT / "docs/examples/checkout"
+    # With -P, Python leaves the working directory out of its path, as the `pytest` command does.
+    found = python("-P", "-m", "pytest", *options, env=environment(variables), cwd=example)
+    assert "test_the_checkout_survives_any_two_faults" in found
