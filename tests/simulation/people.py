@@ -31,6 +31,9 @@ class People:
             row.is_rejected = True
             if await self._callers.post(call.order, action, {"refused": "no"}) == 200:
                 return
+            # Only the answer may have been lost. No compensation would keep this step from taking effect now.
+            if call.part.is_irreversible and self._world.history.records[call.run].transaction.reason:
+                return
         if self._world.settler.do_by_hand(row, call.part, TRY):
             await self._callers.post(call.order, action, {"result": Raw(row.result)})
 
