@@ -107,6 +107,14 @@ class Saga(Mode):
         else:
             self.abort(calls.timeout_reason(record))
 
+    def abort(self, reason: Reason) -> None:
+        for step in list(self.record.stuck.values()):
+            progress = step.progress
+            # It was refused while the saga could not abort. Any other open step ends as unknown.
+            if progress.needs_operator and progress.outcome is Outcome.REFUSED and not progress.unanswered:
+                self.record.give_up(step, Outcome.REFUSED)
+        super().abort(reason)
+
     def on_command(self, command: Command) -> None:
         if isinstance(command, Abort) and self.record.is_undecided and (step := self._step_in_doubt()):
             detail = f"{step.name!r} is a pivot or has no compensation, and may have taken effect"

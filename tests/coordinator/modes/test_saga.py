@@ -93,6 +93,17 @@ def test_unanswered_harmless_step_is_shown_as_unknown(tell):
     assert story.progress("mail").state == "unknown"
 
 
+def test_step_that_was_refused_after_a_payout_stays_refused_when_a_person_aborts(tell):
+    final = {"operations": {"compensate": None}}
+    story = tell(saga(step("payout", **final), step("fee", "payout", **final)))
+    story.answer("payout")
+    assert (story.answer("fee", 409), story.transaction.stuck) == ([], True)
+
+    story.then(Abort())
+
+    assert (story.progress("fee").state, story.progress("payout").needs_operator) == ("refused", True)
+
+
 def test_step_has_its_own_retry_policy(tell):
     story = tell(saga(step("a", retry=Retry(attempts=2, interval=5))))
 
