@@ -90,7 +90,7 @@ class Question:
         progress = record.transaction.branches[name].progress
         if "result" in self._sent:  # A machine that recovers forward calls a task again if its result says "failed".
             return progress.outcome is Outcome.DONE or bytes(progress.result) == b"0" == bytes(self._sent["result"])
-        return progress.outcome is Outcome.REFUSED or (name, BranchState.REFUSED) in record.branch_states
+        return (name, Outcome.REFUSED) in record.branch_outcomes
 
     def _shows(self, branch, record):
         stored = record.transaction.branches.get(branch["name"])

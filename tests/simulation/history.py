@@ -22,6 +22,7 @@ class Record:
     is_purged: bool = False
     states: set = field(default_factory=set)
     branch_states: set = field(default_factory=set)
+    branch_outcomes: set = field(default_factory=set)
 
     @property
     def commits(self):
@@ -71,7 +72,9 @@ class History:
                 record = self.records.setdefault(run, Record(transaction, world.now()))
                 record.transaction, record.version, record.is_settled = transaction, version, bool(is_settled)
                 record.states.add(transaction.state)
-                record.branch_states.update((name, one.progress.state) for name, one in transaction.branches.items())
+                for name, branch in transaction.branches.items():
+                    record.branch_states.add((name, branch.progress.state))
+                    record.branch_outcomes.add((name, branch.progress.outcome))
                 world.note("store", record)
                 changes.append((record, before))
         present = {row[0] for row in rows}

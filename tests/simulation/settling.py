@@ -111,8 +111,8 @@ class Settler:
     # Each of these puts the books right, and returns the request that tells the coordinator.
 
     def _answer_for(self, part, row, view, branch):
-        """Settles a try or action."""
-        if view["state"] == "running" and not row.effects and self._chance.random() < 0.6:
+        """Settles a try or action. They do not overrule another person, whose refusal may still be on its way."""
+        if view["state"] == "running" and not row.effects and (self._chance.random() < 0.6 or row.is_rejected):
             if branch["last_error"].startswith("cannot abort"):
                 return "abort", {"wait": 0}
             return self._tell_what_happened(part, row)
