@@ -12,6 +12,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType, structs
 from coordinator import addresses
 from coordinator.core import signals
 from coordinator.core.model import LOCKS_BRANCH, NOTIFY_BRANCH, Branch, Reason, Transaction
+from coordinator.core.record import Record
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import BranchState, State
 from tcc.protocol import Outcome, format_time
@@ -208,12 +209,22 @@ def _summary(transaction: Transaction) -> tuple[Any, ...]:
 
 
 def _add_mode_fields(view: TransactionView, rules: Rules, detailed: bool) -> None:
+    if rules.transaction.inquiry and rules.record.awaits_proof:
+        _show_as_held(view.branches, rules.record)
     if rules.transaction.name:
         view.name, view.version = rules.transaction.name, rules.transaction.version or UNSET
     if rules.transaction.undo_of:
         view.undo_of = rules.transaction.undo_of[0]
     if machine := cast(MachineView | None, rules.mode.describe(detailed).get("machine")):
         view.machine = machine | {"context": dict(machine["context"])}  # The running machine goes on changing its own.
+
+
+def _show_as_held(branches: Sequence[BranchView], record: Record) -> None:
+    """A caller sees no questions, so the unfinished tries tell it that a person is needed, and why."""
+    why = next((one.progress.last_error for one in record.stuck.values() if one.progress.operation == ROWS), None)
+    for branch in branches if why else ():
+        if branch.needs_operator is not UNSET:
+            branch.needs_operator, branch.last_error, branch.next_attempt_at = True, why, None
 
 
 def _detailed_branch(branch: Branch) -> BranchDetail:

@@ -135,6 +135,25 @@ async def test_a_record_that_may_lack_a_confirmed_branch_waits_for_reconcile(wor
 
 
 @story
+async def test_a_caller_does_not_wait_for_a_record_that_waits_for_reconcile(world):
+    branches = [leg("a", NORTH, slow=True)]
+    await world.post("", id="t", timeout=30, wait=0.1, branches=branches)
+    copy = world.store.sqlite.serialize()
+    rows = world.banks.participants["north"].backend.rows
+    rows |= {key: row._replace(state="tried", children=f"a.child{row.children}") for key, row in rows.items()}
+    await world.restore(copy)
+    began = world.loop.time()
+
+    _, joined = await world.post("", id="t", timeout=30, wait=60, branches=branches)
+
+    assert world.loop.time() - began < 1
+    for view in (joined, await world.show()):
+        [branch] = view["branches"]
+        assert (view["state"], branch["state"], branch["needs_operator"]) == ("running", "trying", True)
+        assert "tcc reconcile --apply" in branch["last_error"]
+
+
+@story
 async def test_a_person_can_let_a_record_that_may_lack_branches_go_on(world):
     await add_after_the_copy(world, "b", commits=False)
     await world.wait(60)
