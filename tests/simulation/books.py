@@ -25,6 +25,7 @@ class Row:
     failed_attempts: set = field(default_factory=set)  # Answered with an error, and rolled back.
     refused_attempts: set = field(default_factory=set)
     is_rejected: bool = False  # A person has told the participant to refuse it.
+    is_being_refused: bool = False  # A person is telling the coordinator that it is refused.
     has_heard_cancel: bool = False
     stopped: dict = field(default_factory=dict)  # By sender and phase: the last attempt that can no longer arrive.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)

@@ -28,8 +28,10 @@ class People:
         if row.is_rejected:  # Someone else has been there first.
             return
         if self._world.weather.strikes(0.3) and not row.effects:
-            row.is_rejected = True
-            if await self._callers.post(call.order, action, {"refused": "no"}) == 200:
+            row.is_rejected = row.is_being_refused = True
+            status = await self._callers.post(call.order, action, {"refused": "no"})
+            row.is_being_refused = False
+            if status == 200:
                 return
             # Only the answer may have been lost. No compensation would keep this step from taking effect now.
             if call.part.is_irreversible and self._world.history.records[call.run].transaction.reason:

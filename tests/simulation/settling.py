@@ -99,6 +99,8 @@ class Settler:
             return False
         if progress.sender and progress.attempts in row.refused_attempts:  # The refusal is still on its way.
             return False
+        if row.is_being_refused:  # So is that of another person.
+            return False
         ends_by_itself = part.can_undo if part.is_task else view["state"] == "aborting"
         if branch["state"] in ("trying", "running") and ends_by_itself:
             return False
@@ -111,8 +113,8 @@ class Settler:
     # Each of these puts the books right, and returns the request that tells the coordinator.
 
     def _answer_for(self, part, row, view, branch):
-        """Settles a try or action. They do not overrule another person, whose refusal may still be on its way."""
-        if view["state"] == "running" and not row.effects and (self._chance.random() < 0.6 or row.is_rejected):
+        """Settles a try or action."""
+        if view["state"] == "running" and not row.effects and self._chance.random() < 0.6:
             if branch["last_error"].startswith("cannot abort"):
                 return "abort", {"wait": 0}
             return self._tell_what_happened(part, row)
