@@ -90,7 +90,9 @@ class Question:
         progress = record.transaction.branches[name].progress
         if "result" in self._sent:  # A machine that recovers forward calls a task again if its result says "failed".
             return progress.outcome is Outcome.DONE or bytes(progress.result) == b"0" == bytes(self._sent["result"])
-        return (name, Outcome.REFUSED) in record.branch_outcomes
+        # A pivot that is done in the same write has the step called again, so only the audit trail shows the refusal.
+        noted = {(entry.action, entry.branch, entry.note) for entry in record.transaction.audit}
+        return (name, Outcome.REFUSED) in record.branch_outcomes or ("complete", name, self._sent["refused"]) in noted
 
     def _shows(self, branch, record):
         stored = record.transaction.branches.get(branch["name"])
