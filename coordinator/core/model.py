@@ -322,5 +322,10 @@ class Transaction(Struct, omit_defaults=True):
     def payload_bytes(self) -> int:
         return len(self.input) + sum(one.plan.payload_bytes + len(one.progress.body) for one in self.branches.values())
 
+    @property
+    def awaits_proof(self) -> bool:
+        """Whether, after a restore, it sends only questions until `tcc reconcile` has ended its branches."""
+        return self.inquiry is not None and self.inquiry.awaits_proof
+
     def user_branches(self) -> Iterator[Branch]:
         return (branch for name, branch in self.branches.items() if name[0] != "@")

@@ -98,13 +98,7 @@ class Record:
         """Returns whether nothing more will be sent until a person acts."""
         if not self.stuck:
             return False
-        return self.awaits_proof or all(branch.progress.needs_operator for branch in self.under_way())
-
-    @property
-    def awaits_proof(self) -> bool:
-        """Returns whether a restored record sends only questions, until `tcc reconcile` has ended its branches."""
-        inquiry = self.transaction.inquiry
-        return inquiry is not None and inquiry.awaits_proof
+        return self.transaction.awaits_proof or all(branch.progress.needs_operator for branch in self.under_way())
 
     def under_way(self) -> list[Branch]:
         return [*self.in_flight.values(), *self.waiting.values()]

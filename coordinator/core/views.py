@@ -209,7 +209,7 @@ def _summary(transaction: Transaction) -> tuple[Any, ...]:
 
 
 def _add_mode_fields(view: TransactionView, rules: Rules, detailed: bool) -> None:
-    if rules.transaction.inquiry and rules.record.awaits_proof:
+    if rules.transaction.awaits_proof:
         _show_as_held(view.branches, rules.record)
     if rules.transaction.name:
         view.name, view.version = rules.transaction.name, rules.transaction.version or UNSET
@@ -222,8 +222,8 @@ def _add_mode_fields(view: TransactionView, rules: Rules, detailed: bool) -> Non
 def _show_as_held(branches: Sequence[BranchView], record: Record) -> None:
     """A caller sees no questions, so the unfinished tries tell it that a person is needed, and why."""
     why = next((one.progress.last_error for one in record.stuck.values() if one.progress.operation == ROWS), None)
-    for branch in branches if why else ():
-        if branch.needs_operator is not UNSET:
+    for branch in branches:
+        if why and branch.needs_operator is not UNSET:
             branch.needs_operator, branch.last_error, branch.next_attempt_at = True, why, None
 
 

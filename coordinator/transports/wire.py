@@ -156,7 +156,7 @@ def read_reply(branch: Branch, operation: str, key: str | None, response: Respon
         return _read_foreign(branch, operation, response, now)
     reply = read_response(plan, operation, response, now)
     reply.has_receipt, reply.lacks_receipt = receipt is not None, receipt is None and 200 <= response.status < 300
-    return reply.as_believed(branch.progress)
+    return reply.as_believed(branch.progress)  # The rules check again, but metrics and traces see this reply first.
 
 
 def _read_foreign(branch: Branch, operation: str, response: Response, now: float) -> Reply:

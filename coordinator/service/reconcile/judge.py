@@ -84,7 +84,7 @@ def is_suspect(row: BarrierRow, state: str | None, circumstances: Circumstances)
 
 def judge(books: Books, circumstances: Circumstances) -> Verdict | None:
     # A record that waits for proof decides nothing meanwhile, so it is judged as if it were lost.
-    stored = None if books.stored and books.stored.inquiry and books.stored.inquiry.awaits_proof else books.stored
+    stored = None if books.stored and books.stored.awaits_proof else books.stored
     if not books.seen or any(one and one.state not in FINISHED for one in (stored, books.undo)):
         return None
     if books.conflicts:
