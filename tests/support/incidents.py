@@ -38,7 +38,10 @@ class Incidents:
 
     def stuck(self, id=None, **card):
         """Committing, with a mistyped confirm URL."""
-        return self.submit(self.branch("stock"), self.branch("card", **{"confirm": self.wrong} | card), id=id)
+        id = self.submit(self.branch("stock"), self.branch("card", **{"confirm": self.wrong} | card), id=id)
+        # The caller is answered as soon as `card` is stuck. The confirm of `stock` may still change the record.
+        wait_until(lambda: self.get(id)["branches"][0]["state"] == "confirmed")
+        return id
 
     def undecided(self, id=None):
         return self.submit(self.branch("seat"), id=id, open=True, timeout=600)

@@ -10,7 +10,7 @@ import pytest
 from coordinator.service import choreography
 from coordinator.service.reconcile import report
 from coordinator.store.sql.store import SqlStore
-from coordinator.store.values import Write
+from coordinator.store.values import Saved, Write
 from tcc.events.event import SagaReport
 from tcc.protocol import new_id
 from tests.benchmarks.fill import fill
@@ -193,9 +193,8 @@ def test_the_overview_agrees_with_the_list_when_counts_were_lost(visitor, incide
 def test_a_record_that_the_rules_cannot_work_on_breaks_no_list(visitor, incidents):
     id, store = incidents.stuck(), SqlStore(incidents.coordinator.database)
     [row] = store.rows([id])
-    store.save(
-        [Write(row._replace(version=row.version + 1, record=row.record.replace(b'"tcc"', b'"?"')), None, row.tags)]
-    )
+    damaged = row._replace(version=row.version + 1, record=row.record.replace(b'"tcc"', b'"?"'))
+    assert store.save([Write(damaged, None, row.tags)]) == [Saved.YES]
     store.close()
 
     page = visitor.open("transactions", stuck="true", participant=incidents.host)
