@@ -145,22 +145,6 @@ class Adoption:
         return branch is not None and branch.progress.started_at is not None
 
 
-def may_have_committed_elsewhere(mode: Mode, inquiry: Inquiry, rows: dict[str, BarrierRow]) -> bool:
-    """Whether a TCC is about to abort, although a branch that was added in the lost time may have been confirmed."""
-    transaction = mode.transaction
-    names = {branch.name for branch in transaction.user_branches()}
-    if mode.forward == ACTION or not names <= rows.keys() or {row.state for row in rows.values()} != {"tried"}:
-        return False
-    has_lost_child = any(child not in names for row in rows.values() for child in row.children)
-    return has_lost_child or (has_expired_open(mode) and (inquiry.follows_loss or rows.keys() != names))
-
-
-def has_expired_open(mode: Mode) -> bool:
-    """Whether the timeout has passed before the caller asked for the commit."""
-    record, deadline = mode.record, mode.deadline()
-    return mode.transaction.open and record.is_undecided and deadline is not None and deadline <= record.now
-
-
 def drop_reached(record: Record, inquiry: Inquiry) -> None:
     """Forgets the unreached steps that the saga has now called, and so knows of."""
     if not inquiry.unreached and UNREACHED_BRANCH not in record.stuck:
@@ -183,6 +167,12 @@ def doubt_due_at(mode: Mode, inquiry: Inquiry) -> float | None:
     return min(filter(None, (inquiry.asked_at + CATCH_UP_SECONDS, record.is_undecided and mode.deadline())))
 
 
+def hold_unreached(record: Record, problem: Problem) -> None:
+    """Shows the transaction as stuck, on a question that only a person can answer."""
+    held = record.transaction.branches.get(UNREACHED_BRANCH) or record.add(Plan(UNREACHED_BRANCH))
+    record.hold(held, ROWS, problem)
+
+
 def hold_doubts(mode: Mode, inquiry: Inquiry) -> None:
     """Leaves to a person what may have been done in the time that the store has lost."""
     record = mode.record
@@ -190,9 +180,8 @@ def hold_doubts(mode: Mode, inquiry: Inquiry) -> None:
     has_missed = bool(_missed(record, inquiry))
     may_reach = record.transaction.state in (State.RUNNING, State.COMMITTING) and not has_missed
     if (due_at := doubt_due_at(mode, inquiry)) and (due_at <= record.now or not may_reach):
-        held = record.transaction.branches.get(UNREACHED_BRANCH) or record.add(Plan(UNREACHED_BRANCH))
-        record.hold(held, ROWS, _unreached(inquiry.unreached))
-    for branch in record.due() if inquiry.went_back else ():
+        hold_unreached(record, _unreached(inquiry.unreached))
+    for branch in record.due() if inquiry.went_back or inquiry.follows_loss else ():
         operation = branch.progress.operation or ""
         call = f"{branch.name} {operation}"
         was_skipped = inquiry.conditions.get(branch.plan.parent or branch.name) is False

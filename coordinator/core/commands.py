@@ -74,6 +74,12 @@ class Resolve(Command):
     call: tuple[str, str] | None = None  # The operation and address that a preview showed. Any other is refused.
 
 
+class AskAlso(Command):
+    """Names participants that have branches of a record which waits for proof."""
+
+    urls: list[str]
+
+
 class NoteCopy(Command):
     """Says that a linked transaction is about to be stored with this one's data."""
 

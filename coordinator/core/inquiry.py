@@ -7,18 +7,19 @@ hold. Each question is a branch of the coordinator's own, and is sent, retried a
 import msgspec
 from msgspec import Raw, structs
 
-from coordinator.core import adoption, calls, operations
+from coordinator.core import adoption, calls, lost_branches, operations, witnesses
 from coordinator.core.askable import QUESTION_PREFIX, question_plans
-from coordinator.core.commands import AddBranch, Command, NoteCopy, Resolve, RetryNow, Signal
-from coordinator.core.events import Event, Reply
+from coordinator.core.commands import AddBranch, AskAlso, Command, NoteCopy, Resolve, RetryNow, Signal
+from coordinator.core.events import Deferred, Event, Reply
 from coordinator.core.mode import Mode
-from coordinator.core.model import ABSENT, DEFAULT_CALL_TIMEOUT, Branch, Inquiry, Plan, Problem, Transaction
+from coordinator.core.model import ABSENT, DEFAULT_CALL_TIMEOUT, Branch, Inquiry, Plan, Transaction
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
-from coordinator.core.transitions import BranchState, State
+from coordinator.core.testimony import Testimony, decode_answer
+from coordinator.core.transitions import FINISHED, BranchState, State
 from tcc.errors import RequestError
 from tcc.protocol import Outcome
-from tcc.questions import ROWS, Answer, BarrierRow, RowsQuestion
+from tcc.questions import ROWS, RowsQuestion
 
 UNSENT_SECONDS = 5.0  # By then a coordinator that can make the transaction's calls would have sent a question.
 _NOT_SENT = "no running coordinator has taken it up; start one that has the transaction's sagas, services and settings"
@@ -26,12 +27,6 @@ _ADVICE = (
     "the store may have been restored, so the transaction waits until this participant says what it holds."
     " Bring it back or repair its address; or `resolve` this question to go on without its answer"
 )
-_NO_PROOF = Problem(
-    "restored",
-    "the store has lost writes, and a branch that this record lacks may have been confirmed."
-    " Run `tcc reconcile --apply` with every participant; or `resolve` this question if it never committed",
-)
-_decode_answer = msgspec.json.Decoder(Answer).decode
 
 
 class StillAsking(RequestError):
@@ -42,7 +37,7 @@ class StillAsking(RequestError):
         if unanswered:
             is_sent = unanswered.progress.attempts > unanswered.progress.data["after_attempt"]
             detail = f"the question {unanswered.name!r} has no answer; {_ADVICE if is_sent else _NOT_SENT}"
-            detail = _NO_PROOF.detail if awaits_proof else detail
+            detail = lost_branches.NO_PROOF.detail if awaits_proof else detail
         super().__init__(503, "asking", detail)
         self.is_overdue = unanswered is not None
 
@@ -50,16 +45,20 @@ class StillAsking(RequestError):
 def after_gap(rules: Rules, ended_at: float, lost_at: float, now: float) -> Rules:
     """Returns the rules to go on with. They ask the participants, unless nothing can have been forgotten."""
     transaction, earlier = rules.transaction, rules.transaction.inquiry
-    if (earlier.asked_at if earlier else transaction.created_at) >= ended_at or not _has_choices(transaction):
+    if (earlier.asked_at if earlier else transaction.created_at) >= ended_at or transaction.state in FINISHED:
         return rules
-    if not question_plans(rules.mode):
+    follows_loss = transaction.created_at < lost_at
+    must_ask = _has_choices(transaction) and (witnesses.are_needed(transaction) or question_plans(rules.mode))
+    if not (must_ask or follows_loss):  # After a loss, even one that asks nothing must not make a payout again.
         return rules
-    inquiry = transaction.inquiry = earlier or Inquiry()
-    inquiry.asked_at, rules.record.now = max(now, ended_at), now
-    inquiry.follows_loss |= transaction.created_at < lost_at
-    asking = InquiryRules(rules.mode)
-    asking.ask_all(calls_end_at(lost_at))
-    return asking
+    inquiry = earlier or Inquiry()
+    inquiry.asked_at, inquiry.is_vouched_for, rules.record.now = max(now, ended_at), False, now
+    inquiry.follows_loss |= follows_loss
+    rules.record.update(inquiry=inquiry)
+    careful = InquiryRules(rules.mode)
+    if must_ask:
+        careful.ask_all(calls_end_at(lost_at))
+    return careful
 
 
 def calls_end_at(lost_at: float) -> float:
@@ -96,7 +95,8 @@ class InquiryRules(Rules):
     def ask_all(self, not_before: float) -> None:
         self._inquiry.is_open = True
         self.record.update(inquiry=self._inquiry)
-        for plan in question_plans(self.mode):
+        listing = [witnesses.listing_plan()] if witnesses.are_needed(self.transaction) else []
+        for plan in question_plans(self.mode) + listing:
             self.ask(structs.replace(plan, not_before=not_before if not_before > self.record.now else None))
 
     def ask(self, plan: Plan) -> None:
@@ -118,6 +118,13 @@ class InquiryRules(Rules):
         self.record.now = now
         if isinstance(event, Resolve) and event.branch.startswith(QUESTION_PREFIX):
             self._resolve(operations.branch_named(self.record, event.branch), event.note)
+        elif isinstance(event, AskAlso):
+            if self._inquiry.awaits_proof:
+                self._inquiry.witnesses = sorted({*self._inquiry.witnesses, *event.urls})
+                self.ask_all(now)
+        elif isinstance(event, Deferred) and witnesses.is_witness(event.branch) and not event.is_our_delay:
+            if question := self.record.in_flight.get(event.branch):
+                self._go_on_without(question)
         elif isinstance(event, RetryNow) and self.is_asking and not event.input:
             super().apply(event, now)
             repaired = {QUESTION_PREFIX + repair.branch for repair in event.repairs}
@@ -140,7 +147,7 @@ class InquiryRules(Rules):
         for question in self._due_questions():
             if question.progress.queued:
                 self._time_out_queued(question)
-        if self._must_ask_at_timeout():
+        if not self.is_asking and self._must_ask_at_timeout():
             self._inquiry.asked_at = now
             self.ask_all(now)
         if self.is_asking and not self._questions():
@@ -184,21 +191,37 @@ class InquiryRules(Rules):
         if attempt <= progress.data["after_attempt"]:  # It answers an earlier question.
             return
         record.note_attempt(question, ROWS, attempt, reply)
-        if reply.outcome is Outcome.DONE:
+        if reply.outcome is Outcome.DONE and question.name == witnesses.LISTING_BRANCH:
+            self._ask_witnesses(question, msgspec.json.decode(reply.result, type=list[str]))
+        elif reply.outcome is Outcome.DONE:
             self._take_page(question, bytes(reply.result))
         elif reply.outcome is Outcome.REFUSED:  # The participant lacks the question.
             record.succeed(question, Reply(Outcome.DONE))
         elif attempt == progress.attempts and (progress.sender or progress.queued):
             calls.note_failure(record, question, reply)
             calls.retry_later(record, question, reply, advice=_ADVICE)
-            if progress.failures > 1 and (deadline := self.mode.deadline()) and deadline <= record.now:
+            if witnesses.is_witness(question.name) and progress.failures >= witnesses.ATTEMPTS:
+                self._go_on_without(question)
+            elif progress.failures > 1 and (deadline := self.mode.deadline()) and deadline <= record.now:
                 record.mark_stuck(question, _ADVICE)
+
+    def _ask_witnesses(self, listing: Branch, urls: list[str]) -> None:
+        self.record.succeed(listing, Reply(Outcome.DONE))
+        listing.progress.data = listing.progress.data | {"is_blind": not 0 < len(urls) <= witnesses.MOST}
+        known = self._inquiry.witnesses + urls[: witnesses.MOST]
+        for plan in witnesses.plans_for(self.mode, known, question_plans(self.mode)):
+            self.ask(plan)
+
+    def _go_on_without(self, witness: Branch) -> None:
+        """While a participant is down, only its own transactions wait."""
+        self.record.succeed(witness, Reply(Outcome.DONE))
+        witness.progress.data = witness.progress.data | {"is_blind": True}
 
     def _take_page(self, question: Branch, page: bytes) -> None:
         progress = self.record.edit(question)
         progress.data = {"after_attempt": progress.attempts, "pages": [*progress.data["pages"], page.decode()]}
         self.record.succeed(question, Reply(Outcome.DONE))
-        if after := _decode_answer(page).next:
+        if after := decode_answer(page).next:
             first = msgspec.json.decode(question.plan.payload, type=RowsQuestion)
             progress.body = Raw(msgspec.json.encode(structs.replace(first, after=after)))
             self.record.begin(question, ROWS)
@@ -207,32 +230,29 @@ class InquiryRules(Rules):
         if question.progress.operation:
             if question.name == adoption.UNREACHED_BRANCH:
                 self._inquiry.unreached, self._inquiry.conditions = [], {}
+                self._inquiry.is_vouched_for = self._inquiry.awaits_proof
             self.record.succeed(question, Reply(Outcome.DONE))
             self.record.audit("resolve", question.name, note)
             self.record.hurry([one.name for one in self._questions()])
 
     def _conclude(self) -> None:
-        record, inquiry, rows = self.record, self._inquiry, dict[str, BarrierRow]()
-        answered, with_receipts = set[str](), set[str]()
+        record, inquiry, testimony = self.record, self._inquiry, Testimony(self.transaction)
         for name, branch in self.transaction.branches.items():
             if name.startswith(QUESTION_PREFIX) and branch.progress.data:
-                for page in branch.progress.data["pages"]:
-                    found = {row.branch: row for row in _decode_answer(page).rows if row.run == self.transaction.run}
-                    rows |= found
-                    answered.add(branch.plan.url or "")
-                    with_receipts.update(found if branch.progress.gives_receipts else ())
                 record.edit(branch).data = None
         record.extend_deadline(inquiry.asked_at, record.now)
-        inquiry.awaits_proof = adoption.may_have_committed_elsewhere(self.mode, inquiry, rows)
+        lost_branches.take_back(self.mode, inquiry, testimony)
+        inquiry.awaits_proof = lost_branches.may_have_committed(self.mode, inquiry, testimony)
         if inquiry.awaits_proof:
             self._await_proof()
             return
         replies = {name: msgspec.json.decode(reply, type=Reply) for name, reply in inquiry.replies.items()}
         inquiry.is_open, inquiry.replies = False, {}
         record.update(inquiry=inquiry)
+        rows, answered = testimony.rows, testimony.answered
         adoption.Adoption(self.mode, inquiry, rows, answered, self._replied, self._hand_to_mode).run(replies)
         # An adopted branch has had no reply of its own. The answer shows that its next reply must have a receipt.
-        for name in sorted(with_receipts & self.transaction.branches.keys()):
+        for name in sorted(testimony.with_receipts & self.transaction.branches.keys()):
             record.edit(self.transaction.branches[name]).gives_receipts = True
 
     def _await_proof(self) -> None:
@@ -241,14 +261,12 @@ class InquiryRules(Rules):
         self.ask_all(record.now)
         for question in self._questions():
             record.wait(question, record.now + self.transaction.retry.max_interval)
-            record.mark_stuck(question)
-            record.note_problem(question, _NO_PROOF)
+        adoption.hold_unreached(record, lost_branches.NO_PROOF)
 
     def _must_ask_at_timeout(self) -> bool:
-        """Whether an open transaction was asked about in time, and its caller has not come back since the loss."""
-        inquiry = self._inquiry
-        may_lack_branches = (inquiry.follows_loss or inquiry.went_back) and not self.is_asking
-        return may_lack_branches and adoption.has_expired_open(self.mode)
+        """Whether an open transaction was asked about in time, and its caller has not come back since the gap."""
+        is_askable = witnesses.are_needed(self.transaction)
+        return is_askable and lost_branches.has_expired_open(self.mode)
 
     def _questions(self) -> list[Branch]:
         """Returns the questions that have no answer yet."""
@@ -263,7 +281,9 @@ class InquiryRules(Rules):
         progress = question.progress
         if self._inquiry.awaits_proof:
             return True
+        is_unsent = progress.next_at is not None and progress.next_at + UNSENT_SECONDS <= self.record.now
+        if witnesses.is_witness(question.name):  # Its failure soon ends the question.
+            return is_unsent
         if progress.sender or progress.queued:
             return bool(progress.failures)
-        is_unsent = progress.next_at is not None and progress.next_at + UNSENT_SECONDS <= self.record.now
         return bool(progress.failures) or progress.attempts > progress.data["after_attempt"] or is_unsent

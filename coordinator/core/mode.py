@@ -52,6 +52,9 @@ class Mode(ABC):
     def adopt_commit(self, results: Mapping[str, Raw]) -> None:  # noqa: B027
         """Commits, because a participant has confirmed a branch. The results are those of the tries."""
 
+    def adopt_branch(self, plan: Plan, started_at: float, result: Raw) -> None:  # noqa: B027
+        """Adds a branch that was tried in the time that the store has lost."""
+
     def on_command(self, command: Command) -> None:
         """Obeys a command, or raises `RequestError` and changes nothing."""
         operations.obey(self, command)

@@ -14,6 +14,7 @@ EMPTY_OBJECT = Raw(b"{}")
 
 # The coordinator's own calls are kept as branches, under names that no user can give.
 NOTIFY_BRANCH, LOCKS_BRANCH = "@notify", "@locks"
+ADOPTED = "adopted"  # The fingerprint of a branch that is known only from its barrier's row.
 
 RESULT_DROPPED = "result_dropped"  # The error code of a branch that is done, but whose reply could not be kept.
 BAD_CONTEXT = "bad_context"  # The error code of a function that ran to its end, but whose values cannot be stored.
@@ -271,6 +272,8 @@ class Inquiry(Struct, omit_defaults=True):
     went_back: bool = False  # The participants knew more than the record.
     follows_loss: bool = False  # A coordinator has seen the store lose writes in the transaction's lifetime.
     awaits_proof: bool = False  # It may have committed at a branch that the record lacks, so it keeps asking.
+    is_vouched_for: bool = False  # A person has said that it did not.
+    witnesses: list[str] = []  # Participants at which `tcc reconcile` has found branches of it.
     unreached: list[str] = []  # Steps that took effect, and that the record has not got to.
     doubted: list[str] = []  # Calls that cannot be repeated, and have been left to a person once.
     conditions: dict[str, bool] = {}  # What each step's `when` gave in the lost time, where the barriers show it.

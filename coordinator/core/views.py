@@ -178,9 +178,8 @@ def detailed(rules: Rules) -> TransactionDetail:
     if transaction.mode == "saga" and transaction.input:
         view.input = transaction.input
     view.signals = [_signal(branch) for branch in signals.received(transaction)] or UNSET
-    view.questions = [
-        _detailed_branch(one) for one in rules.record.under_way() if one.progress.operation == ROWS
-    ] or UNSET
+    questions = [one for one in rules.record.under_way() if one.progress.operation == ROWS]
+    view.questions = [*map(_detailed_branch, sorted(questions, key=lambda one: not one.progress.stuck))] or UNSET
     if NOTIFY_BRANCH in transaction.branches:
         view.notification = _detailed_branch(transaction.branches[NOTIFY_BRANCH])
     return view

@@ -30,6 +30,7 @@ from coordinator.store.interface import AsyncStore, PartlyUnavailable, Store
 from coordinator.store.values import Grant
 from coordinator.transports import Transport
 from coordinator.transports.locks import LockTransport
+from coordinator.transports.witnesses import WitnessTransport
 
 T = TypeVar("T")
 
@@ -63,7 +64,8 @@ class Engine:
         supervisor = supervisor or Supervisor(store, offload, clock)
         self.spawn = supervisor.spawn
         self.report_store_error = supervisor.report_store_error
-        transports = {"locks": LockTransport(store, offload), **transports}
+        witnesses = WitnessTransport(store, offload, clock.now, lambda url: self.dispatcher.serves(url))
+        transports = {"locks": LockTransport(store, offload), "witnesses": witnesses, **transports}
         self.dispatcher = Dispatcher(settings, clock, transports, observers, lambda host: self.recovery.wake_host(host))
         writer = Writer(store, async_store, observers, self._locks_granted)
         loader: Batcher[Wanted, Load | Exception] = Batcher(partial(offload, self._load_batch))

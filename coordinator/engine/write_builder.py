@@ -3,6 +3,7 @@
 from coordinator import addresses
 from coordinator.core.model import LOCKS_BRANCH, Branch
 from coordinator.core.rules import Rules
+from coordinator.core.witnesses import LISTING_BRANCH, is_witness
 from coordinator.engine.dispatcher import Dispatcher
 from coordinator.engine.lanes import name_lane
 from coordinator.modes.saga.functions import name_old_run
@@ -17,6 +18,7 @@ NEAR_SECONDS = 2.0
 _GRACE_SECONDS = 1.5
 # The store grants locks by itself. A transaction asks for them only if it has not heard of that by this time.
 ASK_FOR_LOCKS_SECONDS = 2.0
+_CALLS_TO_THE_STORE = (LOCKS_BRANCH, LISTING_BRANCH)
 
 
 class WriteBuilder:
@@ -122,8 +124,9 @@ class WriteBuilder:
         return alerts.Alert("recovered", id, ((self.last and self.last.cause) or "").partition(" ")[0])
 
     def _note_branch(self, name: str) -> None:
-        if name != LOCKS_BRANCH:
-            for url in self.rules.transaction.branches[name].plan.urls:
+        branch = self.rules.transaction.branches[name]
+        if name not in _CALLS_TO_THE_STORE and (name[0] != "@" or branch.progress.operation or not is_witness(name)):
+            for url in branch.plan.urls:
                 self._note_url(url)
 
     def _note_url(self, url: str) -> None:

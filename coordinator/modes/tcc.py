@@ -16,7 +16,7 @@ from coordinator.core.commands import AddBranch, Command
 from coordinator.core.erasure import is_repeat
 from coordinator.core.events import Reply
 from coordinator.core.mode import Mode
-from coordinator.core.model import ABSENT, Branch, Plan, Problem, Reason, Transaction
+from coordinator.core.model import ABSENT, ADOPTED, Branch, Plan, Problem, Reason, Transaction
 from coordinator.core.transitions import COMMIT_DECIDED, BranchState, State
 from tcc.errors import RequestError
 from tcc.protocol import CANCEL, CONFIRM, MAX_BRANCHES, MAX_TOTAL_BYTES, TRY, Outcome
@@ -88,6 +88,13 @@ class Tcc(Mode):
         record.commit()
         self._confirm_all()
 
+    def adopt_branch(self, plan: Plan, started_at: float, result: Raw) -> None:
+        record = self.record
+        branch = record.add(self._as_child(plan) if plan.parent else plan)
+        record.begin(branch, TRY)
+        branch.progress.started_at = started_at
+        record.succeed(branch, Reply(Outcome.DONE, result=result))
+
     def _confirm_all(self) -> None:
         for branch in self.transaction.user_branches():
             self._confirm(branch)
@@ -105,7 +112,9 @@ class Tcc(Mode):
         transaction = self.transaction
         if run not in (None, transaction.run):
             raise RequestError(409, "other_run", f"the id {transaction.id!r} now belongs to another transaction", "run")
-        if known := transaction.branches.get(plan.name):
+        if (known := transaction.branches.get(plan.name)) and known.plan.fingerprint == ADOPTED:
+            return self.record.is_undecided  # The caller's plan replaces it, and the barrier compares the payloads.
+        if known:
             if not is_repeat(known.plan.fingerprint, plan.fingerprint):
                 raise RequestError(422, "branch_reused", f"branch {plan.name!r} exists with other content", "name")
             return False
@@ -126,9 +135,13 @@ class Tcc(Mode):
             parent = self.transaction.branches.get(plan.parent)
             if parent is None or parent.progress.state is not BranchState.TRYING:
                 raise RequestError(409, "parent_not_trying", f"no try of {plan.parent!r} is under way", "parent")
-            plan = structs.replace(plan, depth=parent.plan.depth + 1, after=[parent.name])
-            self._children.setdefault(parent.name, set()).add(plan.name)
+            plan = self._as_child(plan)
         return self.record.add(plan)
+
+    def _as_child(self, plan: Plan) -> Plan:
+        parent = self.transaction.branches[plan.parent or ""]
+        self._children.setdefault(parent.name, set()).add(plan.name)
+        return structs.replace(plan, depth=parent.plan.depth + 1, after=[parent.name])
 
     def _check_children(self, branch: Branch, reply: Reply) -> None:
         """Aborts unless the try's reply lists exactly the children that are stored."""

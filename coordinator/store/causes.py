@@ -51,7 +51,7 @@ _ADVICE = {
     ("overdue",): Advice("resolve", "A signal is late, and the saga cannot abort. Send it, or complete the step."),
     ("saga changed",): Advice("retry", "The saga's steps differ from the run's. Deploy the run's own version again."),
     ("restored",): Advice(
-        "resolve", "The store was restored, and lacks part of this saga. Send what was lost again, or settle by hand."
+        "resolve", "The store may lack a part of it. Run `tcc reconcile`, send what was lost again, or settle by hand."
     ),
     ("no reply",): Advice("retry", "Coordinators stopped while they worked on it. Their logs say why."),
     (ABANDONED,): Advice("retry", "Start the program, saga version or broker link that serves this address."),

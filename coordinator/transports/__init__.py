@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from coordinator.core.events import Reply
+from coordinator.core.events import ErrorKind, Reply
 from coordinator.core.model import Branch, Transaction
+from tcc.protocol import Outcome
 
 
 class Request(Struct):
@@ -70,6 +71,11 @@ BAD_URL = UrlError("invalid_url", "The URL must look like http://host:port/path,
 NO_BROKER = UrlError("no_broker", "A queue: address needs a broker; set TCC_BROKER.")
 NOT_REGISTERED = UrlError("unknown_function", "This process has nothing registered at that address.")
 _WITHOUT_TRANSPORT = {"queue": NO_BROKER, "local": NOT_REGISTERED}
+
+
+def store_failure(error: Exception) -> Reply:
+    """The trouble is our own, so the call is put off and uses up no attempt."""
+    return Reply(Outcome.UNKNOWN, label="database error", message=str(error), error=ErrorKind.SHORTAGE)
 
 
 def scheme_of(url: str) -> str:

@@ -1,9 +1,9 @@
 """Asks the store for locks whose grant was not heard of. As a call, it shares the engine's retries and recovery."""
 
 from coordinator.batching import Offload
-from coordinator.core.events import ErrorKind, Reply
+from coordinator.core.events import Reply
 from coordinator.store.interface import Store, StoreUnavailable
-from coordinator.transports import BAD_URL, Request, Transport, UrlError
+from coordinator.transports import BAD_URL, Request, Transport, UrlError, store_failure
 from tcc.protocol import Outcome
 
 
@@ -19,8 +19,7 @@ class LockTransport(Transport):
         try:
             obstacle = await self._offload(self._store.acquire_locks, request.transaction)
         except StoreUnavailable as error:
-            # The trouble is our own, so the call is put off and uses up no attempt.
-            return Reply(Outcome.UNKNOWN, label="database error", message=str(error), error=ErrorKind.SHORTAGE)
+            return store_failure(error)
         if obstacle is None:
             return Reply(Outcome.DONE)
         # The request was stored before this call, so a release will see it and wake the transaction.

@@ -40,12 +40,12 @@ def _check_run(world, transfer, record, branches, finding):
         world.check(is_whole or is_nothing or is_for_person, *subject)
         return
     is_true = is_whole if record.state is State.COMMITTED else is_nothing and record.state in FINISHED
-    # A copy that lacks a branch of an open transaction does not know whom to ask. That has to be loud.
+    # Only a branch at a bank that the coordinator could not ask is unknown to it, and then `reconcile` must tell.
     # If a coordinator has seen the loss, it must at least undo nothing.
     copy = world.backup.get(transfer.id)
-    lacked_branches = transfer.kind == "open" and copy and not copy.branches.keys() >= branches.keys()
-    world.check(world.stops or is_whole or is_nothing or record.stuck, *subject, "although the loss was seen")
-    world.check(is_true or (lacked_branches and (finding or record.stuck)), *subject)
+    lacked = [transfer.legs[name]["url"] for name in branches if copy and name not in copy.branches]
+    is_excused = transfer.kind == "open" and world.stops and not world.could_ask.issuperset(lacked)
+    world.check(is_true or (is_excused and finding), *subject)
     world.check(not (is_true and finding), *subject, "and yet was found:", finding)
 
 

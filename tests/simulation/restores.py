@@ -58,6 +58,7 @@ class RestoreWorld(Cluster):
         self.banks = Banks(BANKS, lambda: self.weather.strikes(0.6))
         self.transfers = [_transfer(chance, f"t{number}") for number in range(8)]
         self.backup = {}  # The transactions of the copy, by id.
+        self.could_ask = set()  # The banks that its TCC transactions name, and that answer after the restore.
         self.findings = []
         self.others = None  # Answers for the hosts that are no banks.
         self.lies = {}  # By operation: what a proxy answers to the next calls, in the banks' place.
@@ -109,6 +110,8 @@ class RestoreWorld(Cluster):
         await self.wait(lost_seconds)
         await chance.choice([self.restore_while_stopped, self.restore_under_them])(copy)
         self.down = chance.choice([None, None, *BANKS])
+        named = {one.plan.url for old in self.backup.values() if old.mode == "tcc" for one in old.user_branches()}
+        self.could_ask = named - {f"http://{self.down}/bank"}
         await self.wait(chance.uniform(0, BUSY_SECONDS))
         self.weather.is_calm, self.down = True, None
         await asyncio.wait(callers)
@@ -171,7 +174,7 @@ class RestoreWorld(Cluster):
             self.note("operator", "finds", finding)
             self.counts[f"found {finding['kind']}: {finding['action'] or finding['status']}"] += 1
         self.check(len({one["run"] for one in findings}) == len(findings), "found twice:", findings)
-        if any(finding["settled_by"] for finding in findings):
+        if any(finding["status"] in ("settled", "settling") for finding in findings):
             await self.wait_for_the_end()
         return findings
 

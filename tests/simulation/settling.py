@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec import Raw
 
+from coordinator.core.adoption import UNREACHED_BRANCH
 from tcc.barrier.rules import PHASES, RULES, Verdict
 from tcc.protocol import CANCEL, COMPENSATE, TRY
 
@@ -51,6 +52,9 @@ class Settler:
         if view := await self._callers.look_up(order):
             if view["stuck"] and view["mode"] == "machine" and view["state"] == "running":
                 await self._callers.post(order, "abort", {"wait": 0})
+            if view["stuck"] and not view["branches"] and view["state"] == "running":  # No copy was restored.
+                self._world.counts["vouched for"] += 1
+                await self._callers.post(order, "resolve", {"branch": UNREACHED_BRANCH, "note": "it never committed"})
             run = transaction.undo_of[1] if transaction.undo_of else view["run"]
             for branch in view["branches"]:
                 part, row = order.parts.get(branch["name"]), self._books.rows[run, branch["name"]]

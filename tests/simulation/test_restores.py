@@ -7,7 +7,6 @@ from coordinator.store import nodes
 from coordinator.testing.network import Passage
 from coordinator.transports import Response
 from tcc.participant import questions
-from tests.simulation.restores import URLS
 from tests.simulation.stories import NORTH, OLD, PAYOUT, SOUTH, WEST, actions, leg, story
 from tests.support.machines import machine, task, update
 
@@ -100,73 +99,6 @@ async def test_a_heartbeat_does_not_cover_up_a_restore(world, monkeypatch):
     await world.wait(20)
     view = await world.show()
     assert (view["state"], actions(view)) == ("committed", ["adopt"])
-
-
-async def add_after_the_copy(world, added, commits):
-    """The copy lacks the second branch. If the transaction commits, only that branch is confirmed."""
-    await world.post("", id="t", open=True, timeout=30, branches=[leg("a", NORTH)])
-    copy = world.store.sqlite.serialize()
-    await world.post("/t/branches", **leg(added, SOUTH))
-    if added == "a.child":
-        rows = world.banks.participants["north"].backend.rows
-        rows |= {key: row._replace(children=f"a.child{row.children}") for key, row in rows.items()}
-    world.down = "north"
-    await (world.post("/t/commit") if commits else world.wait(0))
-    await world.wait(3)
-    await (world.restore_while_stopped(copy, 0) if added == "a.child" else world.restore_under_them(copy))
-    world.down = None
-
-
-@pytest.mark.parametrize("added", ["b", "a.child"])
-@pytest.mark.parametrize(("state", "ending"), [("committed", "confirm"), ("aborted", "cancel")])
-@story
-async def test_a_record_that_may_lack_a_confirmed_branch_waits_for_reconcile(world, added, state, ending):
-    await add_after_the_copy(world, added, commits=state == "committed")
-    await world.wait(60)
-    view = await world.show()
-    assert (view["state"], view["stuck"], world.effects()["a"]) == ("running", True, ["try"])
-    assert "tcc reconcile" in view["questions"][0]["last_error"]
-    assert await world.found(NORTH, apply=True) == [("open_hold", "person", None)]
-    assert await world.found(*URLS, apply=True, no_others=state == "aborted") == [("open_hold", "settled", ending)]
-    await world.wait(60)
-    view = await world.show()
-    assert (view["state"], view["stuck"], await world.found(*URLS)) == (state, False, [])
-    assert world.effects() == {name: ["try", ending] for name in ("a", added)}
-
-
-@story
-async def test_a_caller_does_not_wait_for_a_record_that_waits_for_reconcile(world):
-    branches = [leg("a", NORTH, slow=True)]
-    await world.post("", id="t", timeout=30, wait=0.1, branches=branches)
-    copy = world.store.sqlite.serialize()
-    rows = world.banks.participants["north"].backend.rows
-    rows |= {key: row._replace(state="tried", children=f"a.child{row.children}") for key, row in rows.items()}
-    await world.restore(copy)
-    began = world.loop.time()
-
-    _, joined = await world.post("", id="t", timeout=30, wait=60, branches=branches)
-
-    assert world.loop.time() - began < 1
-    for view in (joined, await world.show()):
-        [branch] = view["branches"]
-        assert (view["state"], branch["state"], branch["needs_operator"]) == ("running", "trying", True)
-        assert "tcc reconcile --apply" in branch["last_error"]
-
-
-@story
-async def test_a_person_can_let_a_record_that_may_lack_branches_go_on(world):
-    await add_after_the_copy(world, "b", commits=False)
-    await world.wait(60)
-    await world.post("/t/resolve", branch="@ask:a", note="its caller never committed")
-    await world.wait(5)
-    assert ((await world.show())["state"], world.effects()["a"]) == ("aborted", ["try", "cancel"])
-
-
-@story
-async def test_a_caller_can_go_on_with_its_open_transaction_after_a_loss(world):
-    await add_after_the_copy(world, "b", commits=False)
-    await world.post("/t/branches", **leg("b", SOUTH))
-    assert (await world.post("/t/commit"))[1]["state"] == "committed"
 
 
 @story

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from coordinator.core.views import Time
 
-Kind = Literal["open_hold", "differs", "lost_saga", "lost_hold"]
+Kind = Literal["open_hold", "differs", "lost_saga", "lost_hold", "undecided"]
 # provable: `apply` would settle it. foreign: it is another coordinator's business.
 Status = Literal["provable", "settling", "settled", "person", "foreign"]
 
@@ -26,7 +26,7 @@ class Finding(Struct):
     stored: str | None  # The transaction's state in the store, or None if the store lacks it.
     evidence: list[Evidence]
     reason: str
-    action: str | None = None  # The call that settles it.
+    action: str | None = None  # The call that settles it, or the outcome that an undecided record gets.
     settled_by: str | None = None  # The id of the transaction that makes that call.
 
 

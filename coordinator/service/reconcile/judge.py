@@ -17,9 +17,9 @@ from tcc.questions import BarrierRow
 
 EVIDENCE_SHOWN = 20
 STUCK = "stuck"  # For the quick check, the state of an undecided transaction that is stuck.
-_BY_HAND = "settle it by hand"
-_NO_OTHERS = "name every participant, and add --no-others if there are no more"
-_PURGED = f"a participant has purged the rows of that time, which may have shown a confirm; {_BY_HAND}"
+BY_HAND = "settle it by hand"
+NO_OTHERS = "name every participant, and add --no-others if there are no more"
+_PURGED = f"a participant has purged the rows of that time, which may have shown a confirm; {BY_HAND}"
 _UNDONE = (BranchState.CANCELLING, BranchState.CANCELLED, BranchState.COMPENSATING, BranchState.COMPENSATED)
 
 
@@ -100,7 +100,7 @@ def judge(books: Books, circumstances: Circumstances) -> Verdict | None:
                 action=None, reason=f"{earlier.id} has not been able to end it; see that transaction"
             )
     if not all(one.row.has_payload or plan_is_stored(books, one) for one in verdict.about):
-        return verdict._replace(action=None, reason=f"{verdict.reason}, but nobody has kept its payload; {_BY_HAND}")
+        return verdict._replace(action=None, reason=f"{verdict.reason}, but nobody has kept its payload; {BY_HAND}")
     return verdict
 
 
@@ -133,7 +133,7 @@ def _judge_conflicts(books: Books) -> Verdict | None:
         return None
     holds = [one for one in books.conflicts if one.row.is_hold]
     about = holds or [one for one in books.conflicts if one.row.state == "tried"] or books.conflicts
-    reason = f"{about[0].row.branch!r} was called at two addresses, and their barriers differ; {_BY_HAND}"
+    reason = f"{about[0].row.branch!r} was called at two addresses, and their barriers differ; {BY_HAND}"
     return Verdict("open_hold" if holds else "differs", about, reason)
 
 
@@ -141,7 +141,7 @@ def _judge_stored(books: Books, stored: Transaction, circumstances: Circumstance
     record, is_committed = books.undo or stored, stored.state is State.COMMITTED and not books.undo
     outcome = "undone" if books.undo else stored.state.value
     if opposite := books.in_state("cancelled" if is_committed else "confirmed"):
-        reason = f"the store says {outcome}, but {opposite[0].row.branch!r} was {opposite[0].row.state}; {_BY_HAND}"
+        reason = f"the store says {outcome}, but {opposite[0].row.branch!r} was {opposite[0].row.state}; {BY_HAND}"
         return Verdict("differs", opposite, reason)
     action = CONFIRM if is_committed else CANCEL if stored.mode == "tcc" else COMPENSATE
     wrong = [one for one in books.seen.values() if _is_unfinished(one.row, record, action)]
@@ -173,23 +173,23 @@ def _doubt_about(
     row = seen.row
     branch, name = record.branches.get(row.branch), repr(row.branch)
     if branch and _was_moved_from(seen.url, branch, record):
-        return f"{name} was repaired, and this row may be a second one, left at its old address; {_BY_HAND}"
+        return f"{name} was repaired, and this row may be a second one, left at its old address; {BY_HAND}"
     if _was_resolved(branch):
         return f"{name} was resolved by hand, and its barrier still shows it open"
     if row.is_saga and not (branch and branch.progress.state is BranchState.COMPENSATED):
-        return f"{name} ran without its knowledge, or never ended; {_BY_HAND}"
+        return f"{name} ran without its knowledge, or never ended; {BY_HAND}"
     if action == CONFIRM and row.state == "attempted":
-        return f"the try of {name} has not finished; {_BY_HAND}"
+        return f"the try of {name} has not finished; {BY_HAND}"
     if branch is not None:
         return None
     parent = books.seen.get(row.branch.rpartition(".")[0])
     if action == CONFIRM and "." in row.branch and not (parent and row.branch in parent.row.children):
-        return f"it has lost {name}, which no parent lists as its child; {_BY_HAND}"
+        return f"it has lost {name}, which no parent lists as its child; {BY_HAND}"
     was_aborted_earlier = record.reason is not None and record.reason.code == ABORTED_EARLIER
     if action != CANCEL or was_aborted_earlier or _has_all_branches(books):
         return None
     if not circumstances.no_others:
-        return f"it has lost {name}, and may have lost a commit too; {_NO_OTHERS}"
+        return f"it has lost {name}, and may have lost a commit too; {NO_OTHERS}"
     return f"it has lost {name}, and {_PURGED}" if _may_lack_rows(books) else None
 
 
@@ -202,7 +202,7 @@ def _judge_lost(books: Books, circumstances: Circumstances) -> Verdict | None:
         return _judge_lost_saga(books)
     confirmed, cancelled, attempted = map(books.in_state, ("confirmed", "cancelled", "attempted"))
     if confirmed and (cancelled or attempted):
-        reason = f"the store has lost it, and only some of its branches were confirmed; {_BY_HAND}"
+        reason = f"the store has lost it, and only some of its branches were confirmed; {BY_HAND}"
         return Verdict("differs", cancelled + holds, reason)
     if not holds:
         return None
@@ -217,17 +217,17 @@ def _judge_lost(books: Books, circumstances: Circumstances) -> Verdict | None:
     if circumstances.no_others:
         return Verdict("open_hold", holds, f"the store has lost it, and {_PURGED}")
     reason = "the store has lost it, and it may have committed at a participant that was not asked"
-    return Verdict("open_hold", holds, f"{reason}; {_NO_OTHERS}")
+    return Verdict("open_hold", holds, f"{reason}; {NO_OTHERS}")
 
 
 def _judge_unknown(books: Books, holds: list[Seen], circumstances: Circumstances) -> Verdict:
     origin = runs.read_run(books.run).origin
     if origin is None:
-        return Verdict("open_hold", holds, f"its run does not say which coordinator it belongs to; {_BY_HAND}")
+        return Verdict("open_hold", holds, f"its run does not say which coordinator it belongs to; {BY_HAND}")
     if origin != circumstances.origin:
         return Verdict("open_hold", holds, "it belongs to another coordinator's store", is_foreign=True)
     reason = "it is older than the store's retention, so it may have been settled by hand and purged"
-    return Verdict("open_hold", holds, f"{reason}; check it, and {_BY_HAND}")
+    return Verdict("open_hold", holds, f"{reason}; check it, and {BY_HAND}")
 
 
 def _judge_lost_saga(books: Books) -> Verdict | None:

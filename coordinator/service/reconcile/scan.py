@@ -14,7 +14,7 @@ from coordinator.core.transitions import State
 from coordinator.engine.engine import Engine
 from coordinator.service import queries
 from coordinator.service.access import trail
-from coordinator.service.reconcile import asking, books, judge, report, settling
+from coordinator.service.reconcile import asking, books, judge, report, settling, undecided
 from coordinator.service.reconcile.findings import Finding, Step
 from coordinator.service.reconcile.judge import Circumstances
 from coordinator.service.reconcile.report import Report
@@ -61,7 +61,7 @@ async def step(engine: Engine, command: Reconcile) -> Step:
         if position.participant < len(urls):
             page = await _scan_rows(engine, urls, position, command)
         else:
-            page = await _scan_store(engine, urls, position)
+            page = await _scan_store(engine, urls, position, command)
     except RequestError as error:
         await engine.offload(report.extend, engine.store, position.started_at, error.detail, engine.clock.now())
         raise
@@ -126,7 +126,7 @@ async def _gather_books(engine: Engine, urls: list[str], runs: list[Run]) -> dic
     return {run: one for run, one in found.items() if one.id not in undone}
 
 
-async def _scan_store(engine: Engine, urls: list[str], position: _Position) -> Step:
+async def _scan_store(engine: Engine, urls: list[str], position: _Position, command: Reconcile) -> Step:
     page, cursor = Step([], 0, 0, None), position.after_transaction
     for _ in range(PAGES_OF_THE_STORE):
         listed, cursor = await engine.offload(engine.store.page, Filter(), cursor, MAX_RUNS)
@@ -135,10 +135,19 @@ async def _scan_store(engine: Engine, urls: list[str], position: _Position) -> S
         expected = await engine.offload(books.expected_rows, engine.store, ids)
         for url in urls:
             page.findings += await _find_lost(engine, url, expected.get(url, []))
+        stuck = [Run(one.head.id, one.head.run) for one in listed if one.head.stuck and one.head.state is State.RUNNING]
+        page.findings += await _find_undecided(engine, urls, stuck, command)
         if cursor is None:
             return page
     page.next = _cursor(_Position(position.started_at, len(urls), None, cursor))
     return page
+
+
+async def _find_undecided(engine: Engine, urls: list[str], stuck: list[Run], command: Reconcile) -> list[Finding]:
+    found = await _gather_books(engine, urls, stuck) if stuck else {}
+    waiting = [one for one in found.values() if one.stored and one.stored.awaits_proof]
+    findings = (undecided.report_or_settle(engine, one, command.apply, command.no_others) for one in waiting)
+    return [finding for finding in await asyncio.gather(*findings) if finding]
 
 
 async def _find_lost(engine: Engine, url: str, expected: list[tuple[Transaction, list[Branch]]]) -> list[Finding]:

@@ -30,8 +30,6 @@ TRANSFERS_PER_RESTORE = 2000
 LOST_SECONDS = 2.5
 WAYS = ("stop, and restore", "restore under load")
 LEFT_OUT = (*MAY_NEED_A_PERSON, "lost hold", "lost action")
-# A copy may lack one of their branches, and then the coordinator does not know whom to ask.
-GROWING_KINDS = ("open", "nested")
 _UNFINISHED = "SELECT id, stuck FROM tcc_transactions WHERE owner IS NOT NULL"
 # An id may run again if its lost run was undone.
 _ONCE = re.compile(r"(try cancel |action compensate )*(?P<standing>try |try confirm |action )?")
@@ -102,7 +100,7 @@ def run(seed, count, say=lambda line: None, other_faults=True):
         logs = {name: process.output for name, process in cluster.processes.items()}
     wrong += [f"{name} logged: {mark}" for name, log in logs.items() for mark in BUG_MARKS if mark in log]
     wrong += [f"{client.statuses[500]} replies had the status 500"] if client.statuses[500] else []
-    counts = Counter(f"settled by {one['action']}" for one in found if one["settled_by"])
+    counts = Counter(f"settled by {one['action']}" for one in found if one["status"] in ("settled", "settling"))
     counts.update(f"listed: {re.sub(r'[0-9]+', 'N', one['reason'])}" for one in left)
     forgotten = {entry.transfer for entry in evidence.journal} - evidence.states.keys()
     counts.update({"restores": restores, "transfers that the store forgot": len(forgotten), "stuck": len(stuck)})
@@ -154,7 +152,7 @@ def _judge(evidence, listed, stuck):
             yield f"{subject}, although it was committed"
         elif state not in (None, "committed", "aborted") and id not in stuck:
             yield f"{subject}, and did not finish"
-        elif (id in stuck or "differs" in listed.get(id, ())) and transfer.kind not in GROWING_KINDS:
+        elif id in stuck or "differs" in listed.get(id, ()):
             yield f"{subject}: the coordinator decided against its participants"
 
 

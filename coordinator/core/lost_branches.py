@@ -1,0 +1,49 @@
+"""The rules for a TCC whose record may lack branches that were added in the time that the store has lost."""
+
+from coordinator.core.adoption import ADOPT
+from coordinator.core.mode import Mode
+from coordinator.core.model import ABSENT, ADOPTED, Inquiry, Plan, Problem
+from coordinator.core.testimony import Testimony
+from tcc.protocol import BODY_HEADER, TRY
+
+NO_PROOF = Problem(
+    "restored",
+    "the store may have lost writes, and a branch that this record lacks may have been confirmed."
+    " Run `tcc reconcile --apply` with every participant; or `resolve` this question if it never committed",
+)
+
+
+def take_back(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> None:
+    """Adds the branches that the barriers have shown. They end with the payloads that the barriers keep."""
+    record, branches = mode.record, mode.transaction.branches
+    lost = [row for name, row in sorted(testimony.rows.items()) if name not in branches and mode.forward == TRY]
+    inquiry.went_back |= bool(lost)
+    for row in lost:
+        parent = row.branch.rpartition(".")[0] or None
+        if (url := testimony.address_for_ending(row)) and (parent is None or parent in branches):
+            plan = Plan(row.branch, url, headers={BODY_HEADER: "kept"}, fingerprint=ADOPTED, parent=parent)
+            mode.adopt_branch(plan, (row.started_ms + 0.5) / 1000, row.result or ABSENT)
+            record.edit(branches[row.branch]).gives_receipts = row.branch in testimony.with_receipts
+            record.audit(ADOPT, row.branch, "the store had lost this branch")
+
+
+def may_have_committed(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> bool:
+    """Whether it is about to abort, although a branch that nobody has shown may have been confirmed."""
+    rows, names = testimony.rows, {branch.name for branch in mode.transaction.user_branches()}
+    if mode.forward != TRY or inquiry.is_vouched_for:
+        return False
+    if not names <= rows.keys() or any(row.state != "tried" for row in rows.values()):
+        return False
+    if any(child not in names for row in rows.values() for child in row.children):
+        return True
+    if inquiry.awaits_proof and names:  # `reconcile` may be ending its branches by now.
+        return True
+    # A record with no branch holds nothing while it waits, and any participant may be its own.
+    is_in_doubt = inquiry.follows_loss or inquiry.went_back or (testimony.has_blind_spot and not names)
+    return is_in_doubt and has_expired_open(mode)
+
+
+def has_expired_open(mode: Mode) -> bool:
+    """Whether the timeout has passed before the caller asked for the commit."""
+    record, deadline = mode.record, mode.deadline()
+    return mode.transaction.open and record.is_undecided and deadline is not None and deadline <= record.now
