@@ -120,7 +120,7 @@ def run(
         input = loading.read(input_file.read() if input_file else text or "{}")
     except ValueError as error:
         raise click.ClickException(f"input: {error}") from None
-    transaction = client.submit(mode="machine", machine=name, input=input, id=id, version=version)
+    transaction = client.get(client.submit(mode="machine", machine=name, input=input, id=id, version=version).id)
     deadline = time.monotonic() + wait
     # A stuck abort ends only when a person acts, and that person is the one waiting here.
     while not (transaction.finished or (transaction.aborted and transaction.stuck)) and time.monotonic() < deadline:

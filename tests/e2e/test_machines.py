@@ -182,6 +182,7 @@ def test_command_line_validates_publishes_lists_runs_and_draws(server, recorder,
     runs = [tcc("run", "checkout", "--input", '{"count": 2, "price": 1.10}', "--id", f"cli-{n}") for n in range(2)]
     assert [(run.returncode, json.loads(run.stdout)["state"]) for run in runs] == [(0, "committed"), (1, "aborted")]
     assert recorder.calls("/charge")[0].body == b'["cli-0",2.20]'
+    assert tcc("run", "checkout", "--input", '{"count": 2, "price": 1.10}', "--id", "cli-0").stdout == runs[0].stdout
 
 
 def test_command_line_does_not_wait_for_an_abort_that_is_stuck(server, recorder):
