@@ -32,8 +32,11 @@ def test_a_restore_is_survived_and_reconciled(start, start_coordinator, tmp_path
 
     client.submit([branches[1]], id="known", open=True, timeout=600)
     wait_until(lambda: card.effects("known"))
-    with closing(sqlite3.connect(tmp_path / "coordinator.db")) as store:
+    client.run([branches[0]], id="earlier")
+    with client.transaction(id="empty") as block, closing(sqlite3.connect(tmp_path / "coordinator.db")) as store:
         store.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
+        for branch in branches:
+            block.try_(branch.name, branch.url, branch.payload)
     client.commit("known")
     client.submit(branches, id="lost", open=True, timeout=600)
     wait_until(lambda: stock.effects("lost") and card.effects("lost"))
@@ -46,6 +49,9 @@ def test_a_restore_is_survived_and_reconciled(start, start_coordinator, tmp_path
     refusal = requests.post(f"{coordinator.url}/v1/transactions/known/abort", json={})
     assert refusal.json()["code"] == "already_committed"
     assert client.wait("known").raw["audit"][0]["action"] == "adopt"
+    assert requests.post(f"{coordinator.url}/v1/transactions/empty/abort", json={}).status_code == 409
+    found_again = {name: branch.state for name, branch in client.wait("empty").branches.items()}
+    assert found_again == {"card": "confirmed", "stock": "confirmed"}
     assert [hold.transaction_id for hold in stock.participant.holds()] == ["lost"]
 
     listed = run_tcc("reconcile", *urls, "--apply", "--url", coordinator.url)
