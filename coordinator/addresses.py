@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 
 LOCKS = "locks:"  # The store's locks, which a transaction asks for like any other call.
 WITNESSES = "witnesses:"  # The store's list of the participants in use, which is asked for in the same way.
+CALLS_TO_THE_STORE = (LOCKS, WITNESSES)
 PLACEHOLDER = re.compile(r"\{result((?:\.[A-Za-z0-9_-]+)*)\}")
 POLL_PLACEHOLDER = re.compile(r"\{pending((?:\.[A-Za-z0-9_-]+)*)\}")
 _PORTS = {"http": 80, "https": 443}

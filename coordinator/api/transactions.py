@@ -54,7 +54,7 @@ async def _add_branch(engine: Engine, request: ApiRequest) -> Response:
 
 
 async def _commit(engine: Engine, request: ApiRequest) -> Response:
-    return _outcome(await transactions.commit(engine, request.id, parsing.wait(request.body)))
+    return _outcome(await transactions.commit(engine, request.id, *parsing.commit(request.body, request.query)))
 
 
 async def _abort(engine: Engine, request: ApiRequest) -> Response:
@@ -128,7 +128,9 @@ ROUTES = [
         {200: BranchView, 202: BranchView, 409: TransactionView},
         "Add a branch to a running TCC transaction and try it",
     ),
-    _action("commit", START, _commit, schemas.WaitSchema, _OUTCOME, "Commit an open transaction"),
+    _action("commit", START, _commit, schemas.WaitSchema, _OUTCOME, "Commit an open transaction")._replace(
+        query=schemas.CommitQuerySchema
+    ),
     _action("abort", STEER, _abort, schemas.AbortSchema, _AS_IT_IS, "Abort an undecided transaction"),
     _action("retry", REPAIR, _retry, schemas.RetryNowSchema, _AS_IT_IS, "Retry now, optionally after a repair"),
     _action("resolve", REPAIR, _resolve, schemas.ResolveSchema, _AS_IT_IS, "Record a branch as settled by hand"),

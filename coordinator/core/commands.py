@@ -25,7 +25,7 @@ class AddBranch(Command):
 
 
 class Commit(Command):
-    pass
+    tried: int = 0  # How many branches the caller has tried. A record with fewer has lost some.
 
 
 class Abort(Command):

@@ -9,7 +9,7 @@ from msgspec import Raw, structs
 
 from coordinator.core import adoption, calls, lost_branches, operations, witnesses
 from coordinator.core.askable import QUESTION_PREFIX, question_plans
-from coordinator.core.commands import AddBranch, AskAlso, Command, NoteCopy, Resolve, RetryNow, Signal
+from coordinator.core.commands import AddBranch, AskAlso, Command, Commit, NoteCopy, Resolve, RetryNow, Signal
 from coordinator.core.events import Deferred, Event, Reply
 from coordinator.core.mode import Mode
 from coordinator.core.model import ABSENT, DEFAULT_CALL_TIMEOUT, Branch, Inquiry, Plan, Transaction
@@ -136,6 +136,10 @@ class InquiryRules(Rules):
         elif isinstance(event, AddBranch) and event.plan.parent and self.is_asking:
             # Waiting parents could hold every thread of their service, which then could not answer the question.
             raise RequestError(409, "parent_not_trying", "the coordinator will send the parent's try again", "parent")
+        elif isinstance(event, Commit) and not self.is_asking and self._would_leave_branches(event):
+            self._inquiry.tried, self._inquiry.went_back = event.tried, True
+            self.ask_all(now)
+            raise StillAsking(None, awaits_proof=False)
         elif isinstance(event, Command) and self.is_asking and not isinstance(event, NoteCopy):
             raise StillAsking(next(filter(self._is_overdue, self._questions()), None), self._inquiry.awaits_proof)
         else:
@@ -262,6 +266,10 @@ class InquiryRules(Rules):
         for question in self._questions():
             record.wait(question, record.now + self.transaction.retry.max_interval)
         adoption.hold_unreached(record, lost_branches.NO_PROOF)
+
+    def _would_leave_branches(self, commit: Commit) -> bool:
+        is_open_to_doubt = self.record.is_undecided and not self._inquiry.is_vouched_for
+        return is_open_to_doubt and lost_branches.lacks_branches(self.transaction, commit.tried)
 
     def _must_ask_at_timeout(self) -> bool:
         """Whether an open transaction was asked about in time, and its caller has not come back since the gap."""

@@ -2,14 +2,14 @@
 
 from coordinator.core.adoption import ADOPT
 from coordinator.core.mode import Mode
-from coordinator.core.model import ABSENT, ADOPTED, Inquiry, Plan, Problem
+from coordinator.core.model import ABSENT, ADOPTED, Inquiry, Plan, Problem, Transaction
 from coordinator.core.testimony import Testimony
 from tcc.protocol import BODY_HEADER, TRY
 
 NO_PROOF = Problem(
     "restored",
-    "the store may have lost writes, and a branch that this record lacks may have been confirmed."
-    " Run `tcc reconcile --apply` with every participant; or `resolve` this question if it never committed",
+    "the store may have lost writes, and a branch that this record lacks may have been confirmed. Run"
+    " `tcc reconcile --apply --no-others` with every participant; or `resolve` this question if it never committed",
 )
 
 
@@ -28,10 +28,12 @@ def take_back(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> None:
 
 
 def may_have_committed(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> bool:
-    """Whether it is about to abort, although a branch that nobody has shown may have been confirmed."""
+    """Whether it is about to be decided, although a branch that nobody has shown may have ended the other way."""
     rows, names = testimony.rows, {branch.name for branch in mode.transaction.user_branches()}
     if mode.forward != TRY or inquiry.is_vouched_for:
         return False
+    if lacks_branches(mode.transaction, inquiry.tried) and not testimony.shows_decision:
+        return True
     if not names <= rows.keys() or any(row.state != "tried" for row in rows.values()):
         return False
     if any(child not in names for row in rows.values() for child in row.children):
@@ -41,6 +43,11 @@ def may_have_committed(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> bo
     # A record with no branch holds nothing while it waits, and any participant may be its own.
     is_in_doubt = inquiry.follows_loss or inquiry.went_back or (testimony.has_blind_spot and not names)
     return is_in_doubt and has_expired_open(mode)
+
+
+def lacks_branches(transaction: Transaction, tried: int) -> bool:
+    """Whether an open record has fewer branches than its caller has tried."""
+    return transaction.open and sum(branch.plan.parent is None for branch in transaction.user_branches()) < tried
 
 
 def has_expired_open(mode: Mode) -> bool:

@@ -272,6 +272,7 @@ class Inquiry(Struct, omit_defaults=True):
     went_back: bool = False  # The participants knew more than the record.
     follows_loss: bool = False  # A coordinator has seen the store lose writes in the transaction's lifetime.
     awaits_proof: bool = False  # It may have committed at a branch that the record lacks, so it keeps asking.
+    tried: int = 0  # How many branches its caller had tried when it asked for the commit.
     is_vouched_for: bool = False  # A person has said that it did not.
     witnesses: list[str] = []  # Participants at which `tcc reconcile` has found branches of it.
     unreached: list[str] = []  # Steps that took effect, and that the record has not got to.

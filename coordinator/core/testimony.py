@@ -28,6 +28,10 @@ class Testimony:
                     if row.run == transaction.run:
                         self._add(row, url, question.progress.gives_receipts)
 
+    @property
+    def shows_decision(self) -> bool:
+        return any(row.state in _ENDED for row in self.rows.values())
+
     def address_for_ending(self, row: BarrierRow) -> str | None:
         """Returns where a branch that the record lacks can be confirmed or cancelled, if that is certain."""
         places, (parent, dot, _) = self._places[row.branch], row.branch.rpartition(".")

@@ -18,7 +18,7 @@ NEAR_SECONDS = 2.0
 _GRACE_SECONDS = 1.5
 # The store grants locks by itself. A transaction asks for them only if it has not heard of that by this time.
 ASK_FOR_LOCKS_SECONDS = 2.0
-_CALLS_TO_THE_STORE = (LOCKS_BRANCH, LISTING_BRANCH)
+_CALLING_NO_HOST = (LOCKS_BRANCH, LISTING_BRANCH)
 
 
 class WriteBuilder:
@@ -125,7 +125,8 @@ class WriteBuilder:
 
     def _note_branch(self, name: str) -> None:
         branch = self.rules.transaction.branches[name]
-        if name not in _CALLS_TO_THE_STORE and (name[0] != "@" or branch.progress.operation or not is_witness(name)):
+        # A witness takes no part in the transaction once it has answered.
+        if name[0] != "@" or (name not in _CALLING_NO_HOST and (branch.progress.operation or not is_witness(name))):
             for url in branch.plan.urls:
                 self._note_url(url)
 

@@ -36,7 +36,7 @@ def _call(engine: Engine, use_case: UseCase, body: bytes, headers: dict[str, str
         case "branches":
             return transactions.add_branch(engine, id, *parsing.new_branch(body))
         case "commit":
-            return transactions.commit(engine, id, parsing.wait(body))
+            return transactions.commit(engine, id, *parsing.commit(body, query))
         case "abort":
             return transactions.abort(engine, id, *parsing.abort(body))
         case "complete":

@@ -2,10 +2,10 @@
 
 from bisect import bisect_left
 
-from coordinator.addresses import host_of
+from coordinator.addresses import CALLS_TO_THE_STORE, host_of
 from coordinator.core.events import ErrorKind, Reply
 from coordinator.core.model import Transaction
-from coordinator.core.transitions import LOCK, State
+from coordinator.core.transitions import State
 from coordinator.engine.observers import Observer
 from coordinator.store.tally import BOUNDS_SECONDS, CALLED, FINISHED, OTHER, RETRIED, STARTED, Numbers, Series, Tally
 from coordinator.transports import Request
@@ -27,7 +27,7 @@ class Counter(Observer):
 
     def call_ended(self, request: Request, reply: Reply | None) -> None:
         operation = request.operation
-        if operation == LOCK or (reply and reply.error is ErrorKind.SHORTAGE):
+        if request.url in CALLS_TO_THE_STORE or (reply and reply.error is ErrorKind.SHORTAGE):
             return
         host = host_of(request.url)
         if reply is None:

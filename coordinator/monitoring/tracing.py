@@ -18,10 +18,10 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from coordinator.addresses import host_of
+from coordinator.addresses import CALLS_TO_THE_STORE, host_of
 from coordinator.core.events import Reply
 from coordinator.core.model import Transaction
-from coordinator.core.transitions import LOCK, State
+from coordinator.core.transitions import State
 from coordinator.engine.observers import Observer
 from coordinator.transports import Request
 from tcc.protocol import Outcome
@@ -56,7 +56,7 @@ class Tracing(Observer):
         self._provider.shutdown()
 
     def call_starting(self, request: Request) -> None:
-        if request.operation == LOCK:
+        if request.url in CALLS_TO_THE_STORE:
             return
         attributes: dict[str, str | int] = {
             "tcc.transaction": request.transaction.id,

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from coordinator.core.commands import Abort, AddBranch, Complete, Repair, Resolve, RetryNow
+from coordinator.core.commands import Abort, AddBranch, Commit, Complete, Repair, Resolve, RetryNow
 from coordinator.core.events import Reply
 from coordinator.core.model import (
     ABSENT,
@@ -87,6 +87,10 @@ def new_branch(body: bytes) -> tuple[AddBranch, float]:
 
 def wait(body: bytes) -> float:
     return float(fields.load(schemas.WaitSchema, bodies.parse(body)).get("wait", DEFAULT_WAIT))
+
+
+def commit(body: bytes, query: Mapping[str, object]) -> tuple[Commit, float]:
+    return fields.load_as(Commit, schemas.CommitQuerySchema, query), wait(body)
 
 
 def abort(body: bytes) -> tuple[Abort, float]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from marshmallow import Schema, ValidationError, fields, validate
+from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 
 from coordinator.addresses import host_of, is_http
 from coordinator.core import conditions
@@ -196,6 +196,15 @@ class RetryNowSchema(Schema):
 class ResolveSchema(Schema):
     branch = text(128, required=True)
     note = text(1000, required=True)
+
+
+class CommitQuerySchema(Schema):
+    """In the query, because a coordinator of version 0.1.0 would refuse a body with a new field."""
+
+    tried = fields.Integer(validate=validate.Range(0, MAX_BRANCHES))
+
+    class Meta:
+        unknown = EXCLUDE
 
 
 class GetQuerySchema(Schema):

@@ -52,8 +52,8 @@ async def add_branch(engine: Engine, id: str, command: AddBranch, wait: float) -
     return await engine.request(_checked(id), answer, event=command, until=until, wait=wait)
 
 
-async def commit(engine: Engine, id: str, wait: float) -> TransactionView:
-    return await wait_for_outcome(engine, _checked(id), _outcome, event=Commit(), wait=wait)
+async def commit(engine: Engine, id: str, command: Commit, wait: float) -> TransactionView:
+    return await wait_for_outcome(engine, _checked(id), _outcome, event=command, wait=wait)
 
 
 async def abort(engine: Engine, id: str, command: Abort, wait: float) -> TransactionView:

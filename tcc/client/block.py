@@ -31,6 +31,10 @@ class TriedNames:
         self._claims: dict[str, object] = {}
         self.repeated: set[str] = set()
 
+    @property
+    def count(self) -> int:
+        return len(self._claims)
+
     @contextmanager
     def claim(self, name: str) -> Iterator[None]:
         """Raises if the name is taken. A try that fails frees its name, so that it can be repeated."""
@@ -86,7 +90,7 @@ class Block(Generic[C]):
         if failed and not self.transaction.committed:
             message = f"the block ended without a successful try of {', '.join(sorted(failed))}"
             raise error_for((yield from self._operations().abort(self.id, message)))
-        self.transaction = yield from self._operations().commit(self.id)
+        self.transaction = yield from self._operations().commit(self.id, tried=self._tried.count)
 
     def _abandon(self, error: BaseException) -> Flow[None]:
         """Returns if `error` should go on to the caller, and raises if it would mislead."""

@@ -144,10 +144,11 @@ class Operations(Conversation):
                     return answer
             yield from self._pace(asked_at)
 
-    def commit(self, id: str, *, wait: float | None = None) -> Flow[Transaction]:
-        """Commit an open transaction. Returns and raises like `run`."""
+    def commit(self, id: str, *, wait: float | None = None, tried: int | None = None) -> Flow[Transaction]:
+        """Commit an open transaction, of which you have `tried` so many branches. Returns and raises like `run`."""
         self._limit(wait)
-        return (yield from self._decide((yield from self._act(id, "commit", {"wait": self._poll_seconds()}))))
+        request = _post(id, "commit", _encode({"wait": self._poll_seconds()}), **{"tried": str(tried)} if tried else {})
+        return (yield from self._decide((yield from self._ask_about(id, request, partial(_read, id)))))
 
     def abort(self, id: str, message: str | None = None, *, wait: float | None = None) -> Flow[Transaction]:
         """Abort an undecided transaction. Raises `RequestError` with the code "already_committed" if it is too late."""
@@ -260,11 +261,15 @@ def _submission(body: bytes) -> Send:
 
 
 def _get(id: str, **query: str) -> Send:
-    return Send("GET", _path(id) + (f"?{urlencode(query)}" if query else ""), None, UseCase("get", id, query=query))
+    return Send("GET", _with_query(_path(id), query), None, UseCase("get", id, query=query))
 
 
-def _post(id: str, action: str, body: bytes) -> Send:
-    return Send("POST", _path(id, action), body, UseCase(action, id))
+def _post(id: str, action: str, body: bytes, **query: str) -> Send:
+    return Send("POST", _with_query(_path(id, action), query), body, UseCase(action, id, query=query))
+
+
+def _with_query(path: str, query: Mapping[str, str]) -> str:
+    return f"{path}?{urlencode(query)}" if query else path
 
 
 def _plan(id: str | None, mode: str | None, parts: Iterable[Part] | None, fields: Mapping[str, Any]) -> dict[str, Any]:

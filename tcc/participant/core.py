@@ -198,7 +198,8 @@ class Participant(OptionalResult, Generic[Payload, Result]):
 
     def _require_blocking(self, method: str) -> None:
         if self.is_async:
-            raise TypeError(f"participant {self.name} is async: use `await participant.{method}_async(...)`")
+            use = "async for hold in" if method == "holds" else "await"
+            raise TypeError(f"participant {self.name} is async: use `{use} participant.{method}_async(...)`")
 
     def _register(self, name: str, operation: str, loaders: schemas.Loaders, function: F) -> F:
         arguments.require(f"the {name} handler of participant {self.name}", function, Callable, "a function")
@@ -285,7 +286,8 @@ def _backend(database: Any, metadata: Any, serializable: bool, external_effects:
     library = type(database).__module__.partition(".")[0]
     if library in _CLIENT_BACKENDS:
         if metadata is not None or (library == "redis" and not serializable):
-            raise TypeError(f"metadata and serializable are options for SQL databases, not for {library}")
+            option = "serializable" if metadata is None else "metadata"
+            raise TypeError(f"a participant on {library} has no option {option}")
         module, name = _CLIENT_BACKENDS[library]
         options = {"external_effects": external_effects} | ({} if serializable else {"serializable": False})
         backend: Backend = getattr(import_module(module), name)(database, **options)

@@ -6,16 +6,46 @@ import sqlite3
 from contextlib import closing
 
 import flask
+import pytest
 import requests
 from sqlalchemy import create_engine
 
-from tcc import Branch
+from tcc import Branch, Client, OutcomeUnknown
 from tcc.events import QueueServer
 from tests.support.ledger import Ledger
 from tests.support.processes import run_tcc, wait_until
 from tests.support.wsgi import serving
 
 SECRET = "s" * 32
+
+
+def back_up(directory):
+    with closing(sqlite3.connect(directory / "coordinator.db")) as store:
+        store.execute("VACUUM INTO ?", [str(directory / "backup.db")])
+
+
+def restore(coordinator, directory):
+    coordinator.kill()
+    for path in directory.glob("coordinator.db*"):
+        path.unlink()
+    shutil.copy(directory / "backup.db", directory / "coordinator.db")
+    coordinator.start()
+
+
+def test_a_block_is_not_told_committed_if_the_restore_has_lost_its_branch(start, start_coordinator, tmp_path):
+    stock, app = Ledger(create_engine(f"sqlite:///{tmp_path}/a.db"), "a"), flask.Flask("stock")
+    app.register_blueprint(stock.participant.blueprint(), url_prefix="/stock")
+    url, coordinator = f"{start(serving(app))}/stock", start_coordinator()
+    client = Client(coordinator.url, retry_for=1)
+
+    with pytest.raises(OutcomeUnknown, match="tcc reconcile"), client.transaction(id="t") as block:
+        back_up(tmp_path)
+        block.try_("stock", url, {})
+        restore(coordinator, tmp_path)
+
+    assert "witnesses" not in requests.get(f"{coordinator.url}/v1/participants").text
+    assert run_tcc("reconcile", url, "--apply", "--no-others", "--url", coordinator.url).returncode == 0
+    assert (client.wait("t").state, stock.effects("t")) == ("aborted", ["try", "cancel"])
 
 
 def test_a_restore_is_survived_and_reconciled(start, start_coordinator, tmp_path):
@@ -33,18 +63,14 @@ def test_a_restore_is_survived_and_reconciled(start, start_coordinator, tmp_path
     client.submit([branches[1]], id="known", open=True, timeout=600)
     wait_until(lambda: card.effects("known"))
     client.run([branches[0]], id="earlier")
-    with client.transaction(id="empty") as block, closing(sqlite3.connect(tmp_path / "coordinator.db")) as store:
-        store.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
+    with client.transaction(id="empty") as block:
+        back_up(tmp_path)
         for branch in branches:
             block.try_(branch.name, branch.url, branch.payload)
     client.commit("known")
     client.submit(branches, id="lost", open=True, timeout=600)
     wait_until(lambda: stock.effects("lost") and card.effects("lost"))
-    coordinator.kill()
-    for path in tmp_path.glob("coordinator.db*"):
-        path.unlink()
-    shutil.copy(tmp_path / "backup.db", tmp_path / "coordinator.db")
-    coordinator.start()
+    restore(coordinator, tmp_path)
 
     refusal = requests.post(f"{coordinator.url}/v1/transactions/known/abort", json={})
     assert refusal.json()["code"] == "already_committed"

@@ -65,8 +65,28 @@ async def test_a_caller_that_goes_on_ends_the_lost_branch_too(world, state, endi
     copy = await open_and_copy(world, leg("a", NORTH))
     await world.post("/t/branches", **leg("b", SOUTH))
     await go_back(world, copy, "stopped")
-    assert (await world.post("/t/commit" if state == "committed" else "/t/abort"))[1]["state"] == state
+    assert (await world.post("/t/commit?tried=2" if state == "committed" else "/t/abort"))[1]["state"] == state
     assert world.effects() == {name: ["try", ending] for name in "ab"}
+
+
+@pytest.mark.parametrize("in_copy", [[], [leg("a", NORTH)], [leg("a", OLD)]])
+@pytest.mark.parametrize("was", ["held", "committed", "aborted"])
+@story
+async def test_a_commit_that_counts_more_branches_than_anybody_shows_waits_for_reconcile(world, in_copy, was):
+    copy, world.down = await open_and_copy(world, *in_copy, timeout=900), "north"
+    await world.post("/t/branches", **leg("b", SOUTH))
+    if was != "held":
+        await world.post("/t/commit" if was == "committed" else "/t/abort")
+    await go_back(world, copy, "stopped")
+    assert await world.post(f"/t/commit?tried={len(in_copy) + 1}", attempts=3) == (None, None)
+    view = await world.show()
+    assert (view["state"], view["stuck"]) == ("running", True)
+    await world.reconcile(URLS, apply=True, no_others=True)
+    await world.wait(5)
+    status, view = await world.post(f"/t/commit?tried={len(in_copy) + 1}")
+    ending = "confirm" if was == "committed" else "cancel"
+    assert (status, view["stuck"]) == (200 if was == "committed" else 409, False)
+    assert all(effects == ["try", ending] for effects in world.effects().values())
 
 
 @pytest.mark.parametrize(("amount", "state"), [(1, "committed"), (2, "aborting")])

@@ -200,23 +200,24 @@ def _judge_lost(books: Books, circumstances: Circumstances) -> Verdict | None:
         return _judge_unknown(books, holds, circumstances) if holds else None
     if rows[0].is_saga:
         return _judge_lost_saga(books)
+    lost = "the store may have lost a part of it" if books.stored else "the store has lost it"
     confirmed, cancelled, attempted = map(books.in_state, ("confirmed", "cancelled", "attempted"))
     if confirmed and (cancelled or attempted):
-        reason = f"the store has lost it, and only some of its branches were confirmed; {BY_HAND}"
+        reason = f"{lost}, and only some of its branches were confirmed; {BY_HAND}"
         return Verdict("differs", cancelled + holds, reason)
     if not holds:
         return None
     if proof := confirmed or cancelled:
-        reason = f"the store has lost it, and {proof[0].row.branch!r} was {proof[0].row.state}"
+        reason = f"{lost}, and {proof[0].row.branch!r} was {proof[0].row.state}"
         return Verdict("open_hold", holds, reason, CONFIRM if confirmed else CANCEL)
     if not circumstances.no_others and max(row.started_ms for row in rows) / 1000 > circumstances.gap_ended_at:
         reason = "it began while this store was in use, so a coordinator on a copy of the store may be running it"
         return Verdict("open_hold", holds, f"{reason}; add --no-others if there is none")
     if attempted or (circumstances.no_others and not _may_lack_rows(books)) or _has_all_branches(books):
-        return Verdict("open_hold", holds, "the store has lost it, and none of its branches was confirmed", CANCEL)
+        return Verdict("open_hold", holds, f"{lost}, and none of its branches was confirmed", CANCEL)
     if circumstances.no_others:
-        return Verdict("open_hold", holds, f"the store has lost it, and {_PURGED}")
-    reason = "the store has lost it, and it may have committed at a participant that was not asked"
+        return Verdict("open_hold", holds, f"{lost}, and {_PURGED}")
+    reason = f"{lost}, and it may have committed at a participant that was not asked"
     return Verdict("open_hold", holds, f"{reason}; {NO_OTHERS}")
 
 
