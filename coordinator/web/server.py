@@ -9,6 +9,7 @@ import os
 import platform
 import signal
 import socket
+import sysconfig
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -46,6 +47,8 @@ def serve(settings: Settings) -> None:
     if settings.workers == 1:
         _run(settings, options)
         return
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):  # granian would run the workers as threads of one process.
+        raise SettingsError("several workers need a Python that is not free-threaded; or run `tcc serve` several times")
     logs.configure(settings)
     _open_durable_store(settings).close()
     _announce(settings)

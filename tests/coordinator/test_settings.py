@@ -6,6 +6,7 @@ import pytest
 
 from coordinator import create_app
 from coordinator.settings import Settings, SettingsError, load_settings
+from coordinator.web import server
 from tests.support.ports import free_port
 from tests.support.processes import ROOT, run_tcc
 
@@ -79,3 +80,9 @@ def test_serve_says_in_one_line_why_it_cannot_start(tmp_path, arguments, variabl
     assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
     assert message in result.stderr
     assert "s3cret" not in result.stderr
+
+
+def test_several_workers_are_refused_where_they_would_be_threads(monkeypatch):
+    monkeypatch.setattr(server.sysconfig, "get_config_var", {"Py_GIL_DISABLED": 1}.get)
+    with pytest.raises(SettingsError, match="free-threaded"):
+        server.serve(Settings(port=free_port(), workers=2))
