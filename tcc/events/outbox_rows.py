@@ -3,8 +3,9 @@
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Insert, bindparam, func
+from sqlalchemy import Connection, Insert, bindparam, func
 from sqlalchemy.dialects import mysql, postgresql
+from sqlalchemy.exc import DBAPIError
 
 from tcc import sql
 from tcc.events import tables
@@ -16,7 +17,16 @@ _INSERT_HEX = _INSERT.values(headers=func.unhex(bindparam("headers_hex")), body=
 
 
 def insert_row(session: AnySession, row: dict[str, Any]) -> None:
-    connection, key = join_transaction(session), row["ordering_key"]
+    try:
+        _insert(join_transaction(session), row)
+    except DBAPIError as error:
+        if sql.is_missing_table(error, *tables.TABLES):
+            error.add_note("The outbox's tables are missing: call tcc.events.create_tables(), or run your migration.")
+        raise
+
+
+def _insert(connection: Connection, row: dict[str, Any]) -> None:
+    key = row["ordering_key"]
     if key is not None and connection.dialect.name != "sqlite":  # SQLite has one writer at a time anyway.
         connection.execute(_lock_key(connection.dialect.name), {"ordering_key": key, "used_at": row["created_at"]})
     if connection.dialect.name in sql.MYSQL_DIALECTS:

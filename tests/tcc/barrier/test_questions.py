@@ -7,8 +7,9 @@ from decimal import Decimal
 
 import pytest
 from sqlalchemy import create_engine, event
+from sqlalchemy.ext.asyncio import create_async_engine
 
-from tcc import Pending, protocol, questions
+from tcc import Participant, Pending, protocol, questions
 from tcc.participant import questions as answering
 from tests.support.databases import new_database
 from tests.support.ledger import Ledger, headers_for
@@ -126,6 +127,12 @@ def test_holds_reads_on_past_a_page(sqlite, monkeypatch):
         ledger.call("try", id)
     ledger.call("cancel", "b")
     assert [hold.transaction_id for hold in ledger.participant.holds()] == list("acde")
+
+
+def test_an_async_participant_says_how_its_holds_are_read():
+    participant = Participant("p", create_async_engine("sqlite+aiosqlite://"))
+    with pytest.raises(TypeError, match=r"async for hold in participant\.holds_async"):
+        next(participant.holds())
 
 
 def test_questions_are_signed_and_checked(sqlite):

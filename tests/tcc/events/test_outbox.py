@@ -139,6 +139,12 @@ def test_an_engine_is_no_transaction(sqlite_service):
         outbox.publish(sqlite_service.engine, "t")
 
 
+def test_a_missing_outbox_table_names_its_remedy(tmp_path):
+    session = Session(sa.create_engine(f"sqlite:///{tmp_path}/new.db"))
+    with session, pytest.raises(sa.exc.OperationalError, match=r"call tcc\.events\.create_tables"):
+        outbox.publish(session, "t")
+
+
 def test_the_tables_can_be_part_of_the_services_own_metadata(tmp_path):
     metadata, engine = sa.MetaData(), sa.create_engine(f"sqlite:///{tmp_path}/own.db")
     events.add_tables(metadata)
