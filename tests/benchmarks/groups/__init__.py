@@ -7,7 +7,7 @@ reply was right, the store gained exactly that many rightly ended transactions, 
 """
 
 # These reach the toolkit only through its public commands and names, so they can also measure an earlier commit's code.
-PORTABLE_GROUPS = ("orders", "queues", "inbox", "locks")
+PORTABLE_GROUPS = ("orders", "queues", "inbox", "locks", "steady")
 GROUPS = (
     "core",
     "orders",
@@ -15,6 +15,7 @@ GROUPS = (
     "redis",
     "shards",
     "load",
+    "steady",
     "interfaces",
     "shapes",
     "sizes",
