@@ -28,6 +28,14 @@ class Commit(Command):
     tried: int = 0  # How many branches the caller has tried. A record with fewer has lost some.
 
 
+class ShortCount(RequestError):
+    """The record has fewer branches than a commit has counted. The engine then asks the participants."""
+
+    def __init__(self, tried: int) -> None:
+        super().__init__(409, "short_count", f"the transaction has fewer than {tried} branches", "tried")
+        self.tried = tried
+
+
 class Abort(Command):
     message: str = "aborted by request"
 

@@ -9,7 +9,7 @@ from msgspec import Raw, structs
 
 from coordinator.core import adoption, calls, lost_branches, operations, witnesses
 from coordinator.core.askable import QUESTION_PREFIX, question_plans
-from coordinator.core.commands import AddBranch, AskAlso, Command, Commit, NoteCopy, Resolve, RetryNow, Signal
+from coordinator.core.commands import AddBranch, AskAlso, Command, NoteCopy, Resolve, RetryNow, Signal
 from coordinator.core.events import Deferred, Event, Reply
 from coordinator.core.mode import Mode
 from coordinator.core.model import ABSENT, DEFAULT_CALL_TIMEOUT, Branch, Inquiry, Plan, Transaction
@@ -58,6 +58,15 @@ def after_gap(rules: Rules, ended_at: float, lost_at: float, now: float) -> Rule
     careful = InquiryRules(rules.mode)
     if must_ask:
         careful.ask_all(calls_end_at(lost_at))
+    return careful
+
+
+def after_short_count(rules: Rules, tried: int, now: float) -> Rules:
+    """Returns rules that ask the participants, because a caller has tried more branches than the record has."""
+    inquiry = rules.transaction.inquiry = rules.transaction.inquiry or Inquiry(asked_at=now)
+    inquiry.tried, inquiry.went_back, inquiry.is_vouched_for = tried, True, False
+    careful = InquiryRules(rules.mode)
+    careful.ask_all(now)
     return careful
 
 
@@ -136,10 +145,6 @@ class InquiryRules(Rules):
         elif isinstance(event, AddBranch) and event.plan.parent and self.is_asking:
             # Waiting parents could hold every thread of their service, which then could not answer the question.
             raise RequestError(409, "parent_not_trying", "the coordinator will send the parent's try again", "parent")
-        elif isinstance(event, Commit) and not self.is_asking and self._would_leave_branches(event):
-            self._inquiry.tried, self._inquiry.went_back = event.tried, True
-            self.ask_all(now)
-            raise StillAsking(None, awaits_proof=False)
         elif isinstance(event, Command) and self.is_asking and not isinstance(event, NoteCopy):
             raise StillAsking(next(filter(self._is_overdue, self._questions()), None), self._inquiry.awaits_proof)
         else:
@@ -245,6 +250,7 @@ class InquiryRules(Rules):
             if name.startswith(QUESTION_PREFIX) and branch.progress.data:
                 record.edit(branch).data = None
         record.extend_deadline(inquiry.asked_at, record.now)
+        inquiry.has_blind_spot = testimony.has_blind_spot
         lost_branches.take_back(self.mode, inquiry, testimony)
         inquiry.awaits_proof = lost_branches.may_have_committed(self.mode, inquiry, testimony)
         if inquiry.awaits_proof:
@@ -255,6 +261,8 @@ class InquiryRules(Rules):
         record.update(inquiry=inquiry)
         rows, answered = testimony.rows, testimony.answered
         adoption.Adoption(self.mode, inquiry, rows, answered, self._replied, self._hand_to_mode).run(replies)
+        if record.is_undecided and self.transaction.lacks_branches(inquiry.tried):  # A person has vouched for it.
+            self.mode.abort(lost_branches.NEVER_COMMITTED)
         # An adopted branch has had no reply of its own. The answer shows that its next reply must have a receipt.
         for name in sorted(testimony.with_receipts & self.transaction.branches.keys()):
             record.edit(self.transaction.branches[name]).gives_receipts = True
@@ -267,14 +275,11 @@ class InquiryRules(Rules):
             record.wait(question, record.now + self.transaction.retry.max_interval)
         adoption.hold_unreached(record, lost_branches.NO_PROOF)
 
-    def _would_leave_branches(self, commit: Commit) -> bool:
-        is_open_to_doubt = self.record.is_undecided and not self._inquiry.is_vouched_for
-        return is_open_to_doubt and lost_branches.lacks_branches(self.transaction, commit.tried)
-
     def _must_ask_at_timeout(self) -> bool:
         """Whether an open transaction was asked about in time, and its caller has not come back since the gap."""
-        is_askable = witnesses.are_needed(self.transaction)
-        return is_askable and lost_branches.has_expired_open(self.mode)
+        inquiry = self._inquiry
+        is_in_doubt = inquiry.follows_loss or inquiry.went_back or inquiry.has_blind_spot
+        return is_in_doubt and witnesses.are_needed(self.transaction) and lost_branches.has_expired_open(self.mode)
 
     def _questions(self) -> list[Branch]:
         """Returns the questions that have no answer yet."""

@@ -1,8 +1,9 @@
 """The rules for a TCC whose record may lack branches that were added in the time that the store has lost."""
 
 from coordinator.core.adoption import ADOPT
+from coordinator.core.askable import address_of
 from coordinator.core.mode import Mode
-from coordinator.core.model import ABSENT, ADOPTED, Inquiry, Plan, Problem, Transaction
+from coordinator.core.model import ABSENT, ADOPTED, Inquiry, Plan, Problem, Reason
 from coordinator.core.testimony import Testimony
 from tcc.protocol import BODY_HEADER, TRY
 
@@ -11,6 +12,7 @@ NO_PROOF = Problem(
     "the store may have lost writes, and a branch that this record lacks may have been confirmed. Run"
     " `tcc reconcile --apply --no-others` with every participant; or `resolve` this question if it never committed",
 )
+NEVER_COMMITTED = Reason(None, "restored", "the store has lost some of its branches, and none of them was confirmed")
 
 
 def take_back(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> None:
@@ -19,8 +21,9 @@ def take_back(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> None:
     lost = [row for name, row in sorted(testimony.rows.items()) if name not in branches and mode.forward == TRY]
     inquiry.went_back |= bool(lost)
     for row in lost:
-        parent = row.branch.rpartition(".")[0] or None
-        if (url := testimony.address_for_ending(row)) and (parent is None or parent in branches):
+        prefix = row.branch.rpartition(".")[0]
+        parent = prefix if prefix in branches else None
+        if (url := testimony.address_for_ending(row)) and (parent or not prefix or testimony.shows_decision):
             plan = Plan(row.branch, url, headers={BODY_HEADER: "kept"}, fingerprint=ADOPTED, parent=parent)
             mode.adopt_branch(plan, (row.started_ms + 0.5) / 1000, row.result or ABSENT)
             record.edit(branches[row.branch]).gives_receipts = row.branch in testimony.with_receipts
@@ -32,22 +35,18 @@ def may_have_committed(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> bo
     rows, names = testimony.rows, {branch.name for branch in mode.transaction.user_branches()}
     if mode.forward != TRY or inquiry.is_vouched_for:
         return False
-    if lacks_branches(mode.transaction, inquiry.tried) and not testimony.shows_decision:
+    if mode.transaction.lacks_branches(inquiry.tried) and not testimony.shows_decision:
         return True
-    if not names <= rows.keys() or any(row.state != "tried" for row in rows.values()):
+    asked = (one for one in mode.transaction.user_branches() if address_of(one.plan, TRY) in testimony.answered)
+    if any(one.name not in rows for one in asked) or any(row.state != "tried" for row in rows.values()):
         return False
     if any(child not in names for row in rows.values() for child in row.children):
         return True
     if inquiry.awaits_proof and names:  # `reconcile` may be ending its branches by now.
         return True
     # A record with no branch holds nothing while it waits, and any participant may be its own.
-    is_in_doubt = inquiry.follows_loss or inquiry.went_back or (testimony.has_blind_spot and not names)
+    is_in_doubt = inquiry.follows_loss or inquiry.went_back or (inquiry.has_blind_spot and not names)
     return is_in_doubt and has_expired_open(mode)
-
-
-def lacks_branches(transaction: Transaction, tried: int) -> bool:
-    """Whether an open record has fewer branches than its caller has tried."""
-    return transaction.open and sum(branch.plan.parent is None for branch in transaction.user_branches()) < tried
 
 
 def has_expired_open(mode: Mode) -> bool:

@@ -272,6 +272,7 @@ class Inquiry(Struct, omit_defaults=True):
     went_back: bool = False  # The participants knew more than the record.
     follows_loss: bool = False  # A coordinator has seen the store lose writes in the transaction's lifetime.
     awaits_proof: bool = False  # It may have committed at a branch that the record lacks, so it keeps asking.
+    has_blind_spot: bool = False  # Some participant that may have such a branch could not be asked.
     tried: int = 0  # How many branches its caller had tried when it asked for the commit.
     is_vouched_for: bool = False  # A person has said that it did not.
     witnesses: list[str] = []  # Participants at which `tcc reconcile` has found branches of it.
@@ -330,6 +331,10 @@ class Transaction(Struct, omit_defaults=True):
     def awaits_proof(self) -> bool:
         """Whether, after a restore, it sends only questions until `tcc reconcile` has ended its branches."""
         return self.inquiry is not None and self.inquiry.awaits_proof
+
+    def lacks_branches(self, tried: int) -> bool:
+        """Whether it is open, and has fewer branches than its caller has tried."""
+        return self.open and sum(branch.plan.parent is None for branch in self.user_branches()) < tried
 
     def user_branches(self) -> Iterator[Branch]:
         return (branch for name, branch in self.branches.items() if name[0] != "@")

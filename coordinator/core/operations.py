@@ -17,6 +17,7 @@ from coordinator.core.commands import (
     Resolve,
     RetryNow,
     SetLinkKey,
+    ShortCount,
 )
 from coordinator.core.events import Reply, Source
 from coordinator.core.model import LOCKS_BRANCH, Branch, Operation, Reason
@@ -39,6 +40,8 @@ def obey(mode: Commanded, command: Command) -> None:
     match command:
         case Commit():
             if record.transaction.open and record.is_undecided:
+                if record.transaction.lacks_branches(command.tried):
+                    raise ShortCount(command.tried)
                 record.update(open=False)
         case Abort():
             abort(mode, command.message)

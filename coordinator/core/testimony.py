@@ -1,5 +1,7 @@
 """What the answers to one round of questions say about a transaction."""
 
+from functools import cached_property
+
 import msgspec
 
 from coordinator.core import witnesses
@@ -28,14 +30,14 @@ class Testimony:
                     if row.run == transaction.run:
                         self._add(row, url, question.progress.gives_receipts)
 
-    @property
+    @cached_property
     def shows_decision(self) -> bool:
         return any(row.state in _ENDED for row in self.rows.values())
 
     def address_for_ending(self, row: BarrierRow) -> str | None:
         """Returns where a branch that the record lacks can be confirmed or cancelled, if that is certain."""
         places, (parent, dot, _) = self._places[row.branch], row.branch.rpartition(".")
-        if dot and not (parent in self.rows and row.branch in self.rows[parent].children):
+        if dot and not (self.shows_decision or (parent in self.rows and row.branch in self.rows[parent].children)):
             return None  # It may be left from an attempt of its parent that was rolled back.
         # Two addresses that show one hold may differ in something that its handler reads.
         is_certain = row.state == "confirmed" or (row.state == "tried" and row.has_payload and len(places) == 1)

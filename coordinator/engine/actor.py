@@ -12,7 +12,7 @@ from typing import Protocol
 
 from coordinator import open_files
 from coordinator.core import inquiry, sizes
-from coordinator.core.commands import RetryNow
+from coordinator.core.commands import RetryNow, ShortCount
 from coordinator.core.events import Deferred, Event, Granted, Lost, Queued, Replied, Woken
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
@@ -195,6 +195,9 @@ class Actor:
             rules.apply(event, now)
         for request in requests:
             request.apply(rules, now)
+            if request.error and isinstance(request.error, ShortCount):
+                rules = builder.rules = inquiry.after_short_count(rules, request.error.tried, now)
+                request.apply(rules, now)
         can_call = self._can_call(builder)
         calls = rules.plan_calls(now, self._context.node if can_call else None)
         if not (must_write or rules.record.unsaved):

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from msgspec import Raw, structs
 
 from coordinator.core import calls, doubt, operations, retry
+from coordinator.core.askable import address_of
 from coordinator.core.commands import AddBranch, Command
 from coordinator.core.erasure import is_repeat
 from coordinator.core.events import Reply
@@ -112,15 +113,15 @@ class Tcc(Mode):
         transaction = self.transaction
         if run not in (None, transaction.run):
             raise RequestError(409, "other_run", f"the id {transaction.id!r} now belongs to another transaction", "run")
-        if (known := transaction.branches.get(plan.name)) and known.plan.fingerprint == ADOPTED:
-            return self.record.is_undecided  # The caller's plan replaces it, and the barrier compares the payloads.
-        if known:
+        if known := transaction.branches.get(plan.name):
+            if known.plan.fingerprint == ADOPTED and address_of(plan, TRY) == known.plan.url:
+                return self.record.is_undecided  # The caller's plan replaces it, and the barrier compares the payloads.
             if not is_repeat(known.plan.fingerprint, plan.fingerprint):
                 raise RequestError(422, "branch_reused", f"branch {plan.name!r} exists with other content", "name")
             return False
         if transaction.state in COMMIT_DECIDED:
             raise operations.already_committed(self.record)
-        if transaction.state is State.RUNNING and len(transaction.branches) >= MAX_BRANCHES:
+        if transaction.state is State.RUNNING and _is_full(transaction):
             raise RequestError(400, "too_many_branches", f"a transaction has at most {MAX_BRANCHES} branches", "name")
         if transaction.state is State.RUNNING and not self.record.has_room_for(plan.payload_bytes):
             detail = f"a transaction's payloads have at most {MAX_TOTAL_BYTES} bytes in all; send references instead"
@@ -152,6 +153,10 @@ class Tcc(Mode):
             self.abort(Reason(min(orphans), "orphaned_child", "added by an attempt of its parent that was rolled back"))
         elif missing := listed - stored:
             self.abort(Reason(branch.name, "missing_child", f"lists the child {min(missing)!r}, which was never added"))
+
+
+def _is_full(transaction: Transaction) -> bool:
+    return len(transaction.branches) >= MAX_BRANCHES and len(list(transaction.user_branches())) >= MAX_BRANCHES
 
 
 def _left_behind(branch: Branch) -> Problem | None:

@@ -69,7 +69,7 @@ async def test_a_caller_that_goes_on_ends_the_lost_branch_too(world, state, endi
     assert world.effects() == {name: ["try", ending] for name in "ab"}
 
 
-@pytest.mark.parametrize("in_copy", [[], [leg("a", NORTH)], [leg("a", OLD)]])
+@pytest.mark.parametrize("in_copy", [[], [leg("a", NORTH)]])
 @pytest.mark.parametrize("was", ["held", "committed", "aborted"])
 @story
 async def test_a_commit_that_counts_more_branches_than_anybody_shows_waits_for_reconcile(world, in_copy, was):
@@ -87,6 +87,85 @@ async def test_a_commit_that_counts_more_branches_than_anybody_shows_waits_for_r
     ending = "confirm" if was == "committed" else "cancel"
     assert (status, view["stuck"]) == (200 if was == "committed" else 409, False)
     assert all(effects == ["try", ending] for effects in world.effects().values())
+
+
+@pytest.mark.parametrize("by", ["a person", "reconcile"])
+@story
+async def test_a_short_record_that_is_vouched_for_aborts_before_its_caller_can_commit_it(world, by):
+    copy = await open_and_copy(world, *([leg("a", NORTH)] if by == "a person" else []), timeout=900)
+    await world.restore(copy, 0)
+    await world.post("/t/commit?tried=2", attempts=2)
+    if by == "a person":
+        await world.post("/t/resolve", branch="@ask:@unreached", note="it never committed")
+    else:
+        await world.reconcile(URLS, apply=True, no_others=True)
+    status, view = await world.post("/t/commit?tried=2")
+    assert (status, view["reason"]["code"]) == (409, "restored")
+
+
+@pytest.mark.parametrize("known", [True, False])
+@story
+async def test_a_commit_finds_a_loss_that_no_coordinator_has_seen(world, known):
+    await use(world, SOUTH if known else WEST)
+    await open_and_copy(world, leg("a", NORTH), timeout=900)
+    await world.wait(3)
+    [row] = world.store.sqlite.execute("SELECT version, record FROM tcc_transactions WHERE id = 't'")
+    await world.post("/t/branches", **leg("b", SOUTH))
+    await world.wait(3)
+    world.store.sqlite.execute("UPDATE tcc_transactions SET version = ?, record = ? WHERE id = 't'", row)
+    world.store.sqlite.commit()
+    await world.post("/t/commit?tried=2", attempts=2)
+    view = await world.show()
+    assert (view["state"], view["stuck"]) == (("committed", False) if known else ("running", True))
+    assert world.effects() == {name: ["try", "confirm"] if known else ["try"] for name in "ab"}
+
+
+@story
+async def test_after_a_seen_loss_a_branch_that_cannot_be_asked_about_is_no_reason_to_abort(world):
+    copy = await open_and_copy(world, leg("a", NORTH), leg("x", OLD))
+    await go_back(world, copy, "running")
+    await world.wait(60)
+    [finding] = await world.reconcile(URLS, apply=True, no_others=True)
+    assert (finding["status"], "no barrier has shown 'x'" in finding["reason"]) == ("person", True)
+    assert ((await world.show())["stuck"], world.effects(), world.other_calls) == (True, {"a": ["try"]}, ["try"])
+
+
+@story
+async def test_a_lost_branch_cannot_be_added_again_at_another_participant(world):
+    await use(world, SOUTH)
+    copy = await open_and_copy(world)
+    await world.post("/t/branches", **leg("b", SOUTH))
+    await go_back(world, copy, "stopped")
+    assert (await world.post("/t/branches", **leg("b", WEST)))[1]["code"] == "branch_reused"
+
+
+@story
+async def test_a_lost_branch_with_a_dot_in_its_name_follows_the_commit(world):
+    await use(world, SOUTH)
+    copy = await open_and_copy(world, leg("a", NORTH))
+    await world.post("/t/branches", **leg("pay.card", SOUTH))
+    world.down = "south"
+    await world.post("/t/commit")
+    await go_back(world, copy, "stopped")
+    await world.wait(60)
+    assert world.effects() == {name: ["try", "confirm"] for name in ("a", "pay.card")}
+
+
+@story
+async def test_with_no_sign_of_a_loss_a_later_outage_does_not_delay_the_timeout(world):
+    await world.restore(await open_and_copy(world, leg("a", NORTH), leg("b", SOUTH)), 0)
+    await world.post("/t/branches", **leg("c", WEST))
+    world.down = "south"
+    await world.wait(60)
+    assert ((await world.show())["state"], world.effects()["a"]) == ("aborting", ["try", "cancel"])
+
+
+@story
+async def test_questions_do_not_count_as_branches(world, monkeypatch):
+    monkeypatch.setattr("coordinator.modes.tcc.MAX_BRANCHES", 2)
+    await use(world, SOUTH, WEST)
+    await world.restore(await open_and_copy(world, leg("a", NORTH), timeout=900), 0)
+    assert [(await world.post("/t/branches", **leg(name, NORTH)))[0] for name in "bc"] == [200, 400]
 
 
 @pytest.mark.parametrize(("amount", "state"), [(1, "committed"), (2, "aborting")])

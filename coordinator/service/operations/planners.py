@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from coordinator.core import waiting
+from coordinator.core.adoption import UNREACHED_BRANCH
 from coordinator.core.askable import QUESTION_PREFIX
 from coordinator.core.commands import Abort, Command, Erase, Resolve, RetryNow
 from coordinator.core.model import ABSENT, AuditEntry, Branch, Transaction
@@ -136,6 +137,8 @@ def _resolve(rules: Rules, command: BulkResolve, situation: Situation) -> Change
         event.call = (operation, branch.plan.url_of(operation))
     if not _dry_run(rules, event, situation.now):
         return Skip("done_already", "it was resolved already")
+    if rules.transaction.awaits_proof and event.branch == UNREACHED_BRANCH:
+        return Change(rules.transaction.id, f"{event.branch}: go on, on your word that it never committed", event)
     if event.branch.startswith(QUESTION_PREFIX):
         return Change(rules.transaction.id, f"{event.branch}: go on with no answer to this question", event)
     return Change(rules.transaction.id, f"{event.branch}: record {call} as done, and stop calling", event)

@@ -109,6 +109,14 @@ def plan_is_stored(books: Books, seen: Seen) -> bool:
     return books.stored is not None and not is_erased and seen.row.branch in books.stored.branches
 
 
+def unasked_branch(books: Books) -> str | None:
+    """Says which branch of a record that waits for proof has shown no row, and so may have been confirmed."""
+    names = (one.name for one in books.stored.user_branches()) if books.stored else ()
+    name = next((name for name in names if name not in books.seen), None)
+    remedy = "name its participant; or find out, and if it was not confirmed, `resolve` the transaction's question"
+    return name and f"no barrier has shown {name!r}; {remedy}"
+
+
 def finding_of(books: Books, verdict: Verdict) -> Finding:
     everything = {(one.url, one.row.branch): one for one in (*books.conflicts, *books.seen.values())}
     others = [one for one in everything.values() if one not in verdict.about[:EVIDENCE_SHOWN]]
@@ -213,6 +221,8 @@ def _judge_lost(books: Books, circumstances: Circumstances) -> Verdict | None:
     if not circumstances.no_others and max(row.started_ms for row in rows) / 1000 > circumstances.gap_ended_at:
         reason = "it began while this store was in use, so a coordinator on a copy of the store may be running it"
         return Verdict("open_hold", holds, f"{reason}; add --no-others if there is none")
+    if not attempted and (unasked := unasked_branch(books)):
+        return Verdict("open_hold", holds, f"{lost}, and {unasked}")
     if attempted or (circumstances.no_others and not _may_lack_rows(books)) or _has_all_branches(books):
         return Verdict("open_hold", holds, f"{lost}, and none of its branches was confirmed", CANCEL)
     if circumstances.no_others:

@@ -5,7 +5,7 @@ from coordinator.core.adoption import UNREACHED_BRANCH
 from coordinator.core.commands import AskAlso, Command, Resolve
 from coordinator.engine.engine import Engine
 from coordinator.service.reconcile.findings import Evidence, Finding
-from coordinator.service.reconcile.judge import BY_HAND, EVIDENCE_SHOWN, NO_OTHERS, Books
+from coordinator.service.reconcile.judge import BY_HAND, EVIDENCE_SHOWN, NO_OTHERS, Books, unasked_branch
 from tcc.errors import RequestError
 from tcc.protocol import format_time
 
@@ -42,7 +42,9 @@ def _finding(books: Books, no_others: bool) -> Finding | None:
     if proof := books.in_state("confirmed") or seen:
         finding.reason = f"the store has lost its outcome, and {proof[0].row.branch!r} was {proof[0].row.state}"
         finding.action = "commit" if proof[0].row.state == "confirmed" else "abort"
-    elif any(stored.user_branches()) or not no_others:
+    elif unasked := unasked_branch(books):
+        finding.reason = unasked
+    elif not no_others:
         finding.reason = f"{_NOT_FOUND}, but it may have committed at another; {NO_OTHERS}"
     elif stored.created_at * 1000 < books.horizon_ms:
         finding.reason = f"{_NOT_FOUND}, but one has purged the rows of that time; {BY_HAND}"
