@@ -181,7 +181,7 @@ def hold_doubts(mode: Mode, inquiry: Inquiry) -> None:
     may_reach = record.transaction.state in (State.RUNNING, State.COMMITTING) and not has_missed
     if (due_at := doubt_due_at(mode, inquiry)) and (due_at <= record.now or not may_reach):
         hold_unreached(record, _unreached(inquiry.unreached))
-    for branch in record.due() if inquiry.went_back or inquiry.follows_loss else ():
+    for branch in record.due() if inquiry.has_seen_loss else ():
         operation = branch.progress.operation or ""
         call = f"{branch.name} {operation}"
         was_skipped = inquiry.conditions.get(branch.plan.parent or branch.name) is False

@@ -9,7 +9,7 @@ from msgspec import Raw, structs
 
 from coordinator.core import adoption, calls, lost_branches, operations, witnesses
 from coordinator.core.askable import QUESTION_PREFIX, question_plans
-from coordinator.core.commands import AddBranch, AskAlso, Command, NoteCopy, Resolve, RetryNow, Signal
+from coordinator.core.commands import Abort, AddBranch, AskAlso, Command, NoteCopy, Resolve, RetryNow, Signal
 from coordinator.core.events import Deferred, Event, Reply
 from coordinator.core.mode import Mode
 from coordinator.core.model import ABSENT, DEFAULT_CALL_TIMEOUT, Branch, Inquiry, Plan, Transaction
@@ -37,8 +37,7 @@ class StillAsking(RequestError):
         if unanswered:
             is_sent = unanswered.progress.attempts > unanswered.progress.data["after_attempt"]
             detail = f"the question {unanswered.name!r} has no answer; {_ADVICE if is_sent else _NOT_SENT}"
-            detail = lost_branches.NO_PROOF.detail if awaits_proof else detail
-        super().__init__(503, "asking", detail)
+        super().__init__(503, "asking", lost_branches.NO_PROOF.detail if awaits_proof else detail)
         self.is_overdue = unanswered is not None
 
 
@@ -147,6 +146,9 @@ class InquiryRules(Rules):
             raise RequestError(409, "parent_not_trying", "the coordinator will send the parent's try again", "parent")
         elif isinstance(event, Command) and self.is_asking and not isinstance(event, NoteCopy):
             raise StillAsking(next(filter(self._is_overdue, self._questions()), None), self._inquiry.awaits_proof)
+        elif isinstance(event, Abort) and lost_branches.may_lack_a_confirm(self.mode, self._inquiry):
+            self.record.update(deadline=now)  # Its timeout aborts it, unless it has to wait for proof.
+            self.record.audit("abort", None, event.message)
         else:
             super().apply(event, now)
 
@@ -277,8 +279,7 @@ class InquiryRules(Rules):
 
     def _must_ask_at_timeout(self) -> bool:
         """Whether an open transaction was asked about in time, and its caller has not come back since the gap."""
-        inquiry = self._inquiry
-        is_in_doubt = inquiry.follows_loss or inquiry.went_back or inquiry.has_blind_spot
+        is_in_doubt = self._inquiry.has_seen_loss or self._inquiry.has_blind_spot
         return is_in_doubt and witnesses.are_needed(self.transaction) and lost_branches.has_expired_open(self.mode)
 
     def _questions(self) -> list[Branch]:

@@ -1,5 +1,6 @@
 """The rules for a TCC whose record may lack branches that were added in the time that the store has lost."""
 
+from coordinator.core import witnesses
 from coordinator.core.adoption import ADOPT
 from coordinator.core.askable import address_of
 from coordinator.core.mode import Mode
@@ -45,8 +46,13 @@ def may_have_committed(mode: Mode, inquiry: Inquiry, testimony: Testimony) -> bo
     if inquiry.awaits_proof and names:  # `reconcile` may be ending its branches by now.
         return True
     # A record with no branch holds nothing while it waits, and any participant may be its own.
-    is_in_doubt = inquiry.follows_loss or inquiry.went_back or (inquiry.has_blind_spot and not names)
+    is_in_doubt = inquiry.has_seen_loss or (inquiry.has_blind_spot and not names)
     return is_in_doubt and has_expired_open(mode)
+
+
+def may_lack_a_confirm(mode: Mode, inquiry: Inquiry) -> bool:
+    """Whether it is open and undecided after a loss, so that whoever aborts it may not know that it has committed."""
+    return inquiry.has_seen_loss and mode.record.is_undecided and witnesses.are_needed(mode.transaction)
 
 
 def has_expired_open(mode: Mode) -> bool:

@@ -280,6 +280,10 @@ class Inquiry(Struct, omit_defaults=True):
     doubted: list[str] = []  # Calls that cannot be repeated, and have been left to a person once.
     conditions: dict[str, bool] = {}  # What each step's `when` gave in the lost time, where the barriers show it.
 
+    @property
+    def has_seen_loss(self) -> bool:
+        return self.went_back or self.follows_loss
+
 
 class Transaction(Struct, omit_defaults=True):
     id: str

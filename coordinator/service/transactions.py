@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from coordinator.core import views
 from coordinator.core.commands import Abort, AddBranch, Command, Commit, Complete, NoteCopy, Resolve, RetryNow, Signal
+from coordinator.core.inquiry import StillAsking
 from coordinator.core.model import Transaction
 from coordinator.core.rules import Rules
 from coordinator.core.transitions import ABORT_DECIDED, FINISHED
@@ -57,7 +58,7 @@ async def commit(engine: Engine, id: str, command: Commit, wait: float) -> Trans
 
 
 async def abort(engine: Engine, id: str, command: Abort, wait: float) -> TransactionView:
-    return await engine.request(_checked(id), views.brief, event=command, until=has_ended, wait=wait)
+    return await engine.request(_checked(id), _aborted, event=command, until=has_ended, wait=wait)
 
 
 async def change(engine: Engine, id: str, command: Complete | RetryNow | Resolve | Signal) -> TransactionView:
@@ -135,6 +136,12 @@ def _outcome(rules: Rules) -> TransactionView:
         )
         raise RequestError(422, ALREADY_RAN, detail, "id", transaction=view)
     return view
+
+
+def _aborted(rules: Rules) -> TransactionView:
+    if rules.transaction.open and rules.record.is_undecided:  # After a restore it first asks its participants.
+        raise StillAsking(None, rules.transaction.awaits_proof)
+    return views.brief(rules)
 
 
 def _has_finished(rules: Rules) -> bool:

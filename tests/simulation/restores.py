@@ -187,7 +187,8 @@ class RestoreWorld(Cluster):
         for leg in transfer.legs.values():
             if (await self.request("POST", f"{path}/{transfer.id}/branches", leg | {"wait": 5}))[0] != 200:
                 return
-        await self.request("POST", f"{path}/{transfer.id}/commit?tried={len(transfer.legs)}", {"wait": 0})
+        ending = self.chance.choice(["abort", *[f"commit?tried={len(transfer.legs)}"] * 4])
+        await self.request("POST", f"{path}/{transfer.id}/{ending}", {"wait": 0})
 
     # What the cluster asks.
 

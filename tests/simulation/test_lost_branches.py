@@ -58,15 +58,24 @@ async def test_a_caller_cannot_commit_an_empty_record_whose_branches_were_cancel
     assert (status, view["reason"]["code"]) == (409, "aborted_earlier")
 
 
-@ENDINGS
 @story
-async def test_a_caller_that_goes_on_ends_the_lost_branch_too(world, state, ending):
+async def test_a_caller_that_goes_on_confirms_the_lost_branch_too(world):
     await use(world, SOUTH)
     copy = await open_and_copy(world, leg("a", NORTH))
     await world.post("/t/branches", **leg("b", SOUTH))
     await go_back(world, copy, "stopped")
-    assert (await world.post("/t/commit?tried=2" if state == "committed" else "/t/abort"))[1]["state"] == state
-    assert world.effects() == {name: ["try", ending] for name in "ab"}
+    assert (await world.post("/t/commit?tried=2"))[1]["state"] == "committed"
+    assert world.effects() == {name: ["try", "confirm"] for name in "ab"}
+
+
+@story
+async def test_an_abort_after_a_seen_loss_does_not_cancel_what_may_have_committed(world):
+    await add_after_the_copy(world, "b", commits=True)
+    assert await world.post("/t/abort", attempts=3) == (None, None)
+    view = await world.show()
+    assert (view["state"], view["stuck"], actions(view)) == ("running", True, ["abort"])
+    await world.reconcile(URLS, apply=True)
+    assert world.effects() == {name: ["try", "confirm"] for name in "ab"}
 
 
 @pytest.mark.parametrize("in_copy", [[], [leg("a", NORTH)]])
