@@ -205,7 +205,7 @@ def test_mongodb_with_no_replica_set_is_refused(tmp_path):
     [
         (lambda: Participant("a", pymongo.MongoClient(connect=False)), r'such as client\["shop"\]'),
         (lambda: Participant("a", redis.asyncio.Redis()), "blocking redis.Redis"),
-        (lambda: Participant("a", redis.Redis(), serializable=False), "options for SQL"),
+        (lambda: Participant("a", redis.Redis(), serializable=False), "has no option"),
         (lambda: RedisBackend("redis://127.0.0.1"), "not builtins.str"),
     ],
 )
