@@ -12,6 +12,7 @@ from coordinator.addresses import host_of, is_local
 from coordinator.core.events import Deferred, ErrorKind, Lost, Queued, Replied, Reply, no_answer
 from coordinator.core.record import Call
 from coordinator.core.rules import Rules
+from coordinator.core.witnesses import is_witness
 from coordinator.engine.clock import Clock
 from coordinator.engine.hosts import PROBE_SECONDS, Host
 from coordinator.engine.observers import Observer, log
@@ -216,7 +217,8 @@ class Dispatcher:
         else:
             reply.duration = now - started
             _give_reply(job.caller, call, reply)
-            if job.has_circuit_breaker:
+            # A witness gets little time, so its silence does not show that its host is down.
+            if job.has_circuit_breaker and (reply.status or not is_witness(call.branch)):
                 self._record(host, job.host, reply, now)
         if host.queued_transactions:
             self._start_next(host, job.depth)

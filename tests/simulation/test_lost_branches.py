@@ -233,6 +233,16 @@ async def test_a_caller_hardly_waits_for_a_participant_that_is_not_its_own(world
 
 
 @story
+async def test_a_silent_witness_does_not_count_as_down(world, monkeypatch):
+    monkeypatch.setattr("coordinator.engine.hosts.DOWN_AFTER_FAILURES", 2)
+    await use(world, SOUTH)
+    await world.restore(await open_and_copy(world, leg("a", NORTH), timeout=900), 0)
+    world.down = "south"
+    await world.post("/t/commit")
+    assert not any(host.down for host in world.nodes[-1].engine.dispatcher.hosts.values())
+
+
+@story
 async def test_an_empty_record_waits_while_any_participant_is_silent(world):
     await use(world, NORTH, SOUTH)
     copy, world.down = await open_and_copy(world), "south"
