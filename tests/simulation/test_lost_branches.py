@@ -235,6 +235,7 @@ async def test_a_caller_hardly_waits_for_a_participant_that_is_not_its_own(world
 @story
 async def test_a_silent_witness_does_not_count_as_down(world, monkeypatch):
     monkeypatch.setattr("coordinator.engine.hosts.DOWN_AFTER_FAILURES", 2)
+    monkeypatch.setattr("coordinator.engine.hosts.DOWN_AFTER_SECONDS", 0)
     await use(world, SOUTH)
     await world.restore(await open_and_copy(world, leg("a", NORTH), timeout=900), 0)
     world.down = "south"
