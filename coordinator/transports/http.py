@@ -34,6 +34,8 @@ _LABELS = {
 
 
 class HttpTransport(Transport):
+    """Each call is its own request. Calls that shared one would wait for the slowest handler among them."""
+
     has_circuit_breaker = True
 
     def __init__(self, settings: Settings, look_up: LookUp = system_look_up) -> None:

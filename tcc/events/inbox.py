@@ -82,6 +82,7 @@ class Inbox:
 
     def receive(self, delivery: Delivery) -> None:
         """Handle the message or store it in the backlog. When this returns, the message may be acknowledged."""
+        # Each message has its own transaction. In a shared one, a handler's `SET LOCAL` would reach the next message.
         message = delivery.message
         if reason := self._why_undecidable(message):
             self._add_to_backlog(message, 0, None, reason)

@@ -73,7 +73,8 @@ def raw_server(reply, hang_up=True):
             connection.recv(65536)
             connection.sendall(reply)
             if hang_up:
-                connection.shutdown(socket.SHUT_WR)
+                with contextlib.suppress(OSError):  # The client may have hung up first.
+                    connection.shutdown(socket.SHUT_WR)
             while connection.recv(65536):
                 pass
         hung_up.set()
