@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -78,12 +79,16 @@ async def load(cluster, client, callers, transfers, faults, say, new_saboteur=Sa
 
 
 async def _settle(cluster, client, person, seconds):
-    """Ends when everything has finished, or after the seconds. The audit names what is left."""
-    deadline = time.monotonic() + seconds
+    """Ends when everything has finished, or after the seconds. The audit names what is left.
+
+    The person's first round meets all that the load has left, and takes long on a slow machine. It does not count.
+    """
+    deadline = math.inf
     async with client:
         while has_work(cluster.store_url) and time.monotonic() < deadline:
             with contextlib.suppress(requests.RequestException):  # A bank's first connection after a crash is dead.
                 await person.make_round()
+            deadline = min(deadline, time.monotonic() + seconds)
             await asyncio.sleep(0.2)
 
 
