@@ -4,15 +4,14 @@ import msgspec
 
 from coordinator.core.events import Reply
 from coordinator.core.model import Progress
+from coordinator.core.testimony import decode_answer
 from coordinator.transports import Response
 from tcc import protocol
 from tcc.protocol import Outcome
-from tcc.questions import Answer
 
 _NO_SUCH_ROUTE = (400, 404, 405, 409, 410, 415, 422, 501)
 _TRY_LATER = (408, 425, 429)
 _SERVER_ERRORS_TOLERATED = 2  # After a database's outage, a service's first requests often fail in its middleware.
-decode_answer = msgspec.json.Decoder(Answer).decode
 
 
 def lacks_question(status: int | None = None) -> Reply:

@@ -147,8 +147,8 @@ class Operations(Conversation):
     def commit(self, id: str, *, wait: float | None = None, tried: int | None = None) -> Flow[Transaction]:
         """Commit an open transaction, of which you have `tried` so many branches. Returns and raises like `run`."""
         self._limit(wait)
-        request = _post(id, "commit", _encode({"wait": self._poll_seconds()}), **{"tried": str(tried)} if tried else {})
-        return (yield from self._decide((yield from self._ask_about(id, request, partial(_read, id)))))
+        query = {"tried": str(tried)} if tried else {}
+        return (yield from self._decide((yield from self._act(id, "commit", {"wait": self._poll_seconds()}, **query))))
 
     def abort(self, id: str, message: str | None = None, *, wait: float | None = None) -> Flow[Transaction]:
         """Abort an undecided transaction. Raises `RequestError` with the code "already_committed" if it is too late."""
@@ -211,8 +211,8 @@ class Operations(Conversation):
         encoded = None if body is None else within_limit(body) if isinstance(body, bytes) else _encode(body)
         return self.ask(Send(method.upper(), path, encoded), lambda view: view)
 
-    def _act(self, id: str, action: str, fields: Mapping[str, Any]) -> Flow[Transaction]:
-        return self._ask_about(id, _post(id, action, _encode(fields)), partial(_read, id))
+    def _act(self, id: str, action: str, fields: Mapping[str, Any], **query: str) -> Flow[Transaction]:
+        return self._ask_about(id, _post(id, action, _encode(fields), **query), partial(_read, id))
 
     def _start_and_decide(self, plan: dict[str, Any], wait: float | None) -> Flow[Transaction]:
         self._limit(wait)

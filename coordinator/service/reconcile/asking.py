@@ -10,11 +10,11 @@ from coordinator import addresses
 from coordinator.core.events import Deferred, Lost, Queued, Replied, Reply, no_answer
 from coordinator.core.model import DEFAULT_CALL_TIMEOUT, Branch, Plan, Progress, Transaction
 from coordinator.core.record import Call
+from coordinator.core.testimony import decode_answer
 from coordinator.engine.engine import Engine
 from coordinator.modes import rules_for
 from coordinator.service import queue_answers, submissions
 from coordinator.transports import scheme_of
-from coordinator.transports.answers import decode_answer
 from tcc.errors import RequestError
 from tcc.protocol import Outcome, idempotency_key
 from tcc.questions import HOLDS, ROWS, Answer, BarrierRow, HoldsQuestion, RowsQuestion, Run

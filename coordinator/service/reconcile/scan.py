@@ -135,7 +135,8 @@ async def _scan_store(engine: Engine, urls: list[str], position: _Position, comm
         expected = await engine.offload(books.expected_rows, engine.store, ids)
         for url in urls:
             page.findings += await _find_lost(engine, url, expected.get(url, []))
-        stuck = [Run(one.head.id, one.head.run) for one in listed if one.head.stuck and one.head.state is State.RUNNING]
+        running = (one.head for one in listed if one.head.mode == "tcc" and one.head.state is State.RUNNING)
+        stuck = [Run(head.id, head.run) for head in running if head.stuck]
         page.findings += await _find_undecided(engine, urls, stuck, command)
         if cursor is None:
             return page
